@@ -1,0 +1,55 @@
+//! The command line: one file per command.
+
+mod check;
+mod translate;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::input::BadInput;
+use crate::output::escape;
+
+/// Double NAT across a VPN, for two networks that use the same IPv4 addresses
+#[derive(Parser)]
+#[command(name = "twinat", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Translate(translate::Args),
+    Check(check::Args),
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Command::Translate(args) => translate::run(args),
+            Command::Check(args) => check::run(args),
+        }
+    }
+}
+
+/// Runs the command line. The status is 0 if all is well, 1 for a failure or a finding, and 2 for bad input.
+pub fn main() -> ExitCode {
+    Cli::parse().command.run().unwrap_or_else(|error| report(&error))
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    let closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+    if error.chain().filter_map(|cause| cause.downcast_ref()).any(closed_pipe) {
+        return ExitCode::SUCCESS;
+    }
+    let (faults, status) = match error.downcast_ref() {
+        Some(BadInput(faults)) => (faults.clone(), 2),
+        None => (vec![format!("{error:#}")], 1),
+    };
+    for fault in faults {
+        _ = writeln!(io::stderr(), "error: {}", escape(&fault));
+    }
+    ExitCode::from(status)
+}

@@ -1,0 +1,1 @@
+//! Rewrites aliases in text and in packet captures.

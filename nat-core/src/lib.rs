@@ -1,0 +1,42 @@
+//! Alias plans and prefix translation for two IPv4 networks that use the same addresses.
+//!
+//! A *seed* network and a *shoot* network are joined by a tunnel. Inside it, each real address is replaced by an
+//! alias. Both ends compute the same [`Plan`] from the same [`Request`], without talking to each other.
+//!
+//! ```
+//! use nat_core::{Class, Plan, Real, Request, Side, Translator};
+//!
+//! let mut request = Request::default();
+//! request.ranges.push((Class::SeedPods, "10.100.0.0/16".parse()?));
+//! request.ranges.push((Class::ShootPods, "10.100.0.0/16".parse()?));
+//! let plan = Plan::new(&request).expect("a valid request");
+//!
+//! let translator = Translator::new(&plan);
+//! let pod = Real("10.100.23.42".parse()?);
+//! assert_eq!(translator.to_alias(Side::Seed, pod).unwrap().to_string(), "241.100.23.42");
+//! assert_eq!(translator.to_alias(Side::Shoot, pod).unwrap().to_string(), "244.0.23.42");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The crate is pure: it uses no files, sockets or clock.
+#![warn(missing_docs)]
+
+mod allocate;
+mod class;
+mod mapping;
+mod overlap;
+mod plan;
+mod problem;
+mod range;
+mod request;
+mod translator;
+mod validate;
+
+pub use class::{Class, Side};
+pub use mapping::{Alias, Mapping, Real, Segment};
+pub use overlap::{ClassRange, Overlap};
+pub use plan::{Plan, PlanId, Reason};
+pub use problem::{Problem, ProblemKind, Subject};
+pub use range::{ParseRangeError, Range};
+pub use request::{Compat, MAX_RANGES, Request, Topology, Translate};
+pub use translator::Translator;

@@ -1,0 +1,109 @@
+//! The checks on a request that do not depend on the decision to translate.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+
+use crate::overlap::touches;
+use crate::problem::Problems;
+use crate::{Class, Compat, Problem, ProblemKind, Request, Side, Subject, Translate};
+
+const RESERVED: [(IpNet, &str); 10] = [
+    (v4(240, 0, 8), "reserved for Gardener's API servers"),
+    (v4(0, 0, 8), "\"this network\""),
+    (v4(127, 0, 8), "loopback"),
+    (v4(169, 254, 16), "link-local"),
+    (v4(224, 0, 4), "multicast"),
+    (v6(Ipv6Addr::new(0xfd8f, 0x6d53, 0xb97a, 1, 0, 0, 0, 0), 96), "the VPN's transfer network"),
+    (v6(Ipv6Addr::LOCALHOST, 128), "loopback"),
+    (v6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 10), "link-local"),
+    (v6(Ipv6Addr::new(0xff00, 0, 0, 0, 0, 0, 0, 0), 8), "multicast"),
+    (v6(Ipv6Addr::new(0, 0, 0, 0, 0, 0xffff, 0, 0), 96), "IPv4 written as IPv6"),
+];
+const CLASS_E: IpNet = v4(240, 0, 4);
+
+/// The pools in force.
+pub(crate) fn pools(request: &Request, problems: &mut Problems) -> BTreeMap<Class, Ipv4Net> {
+    let in_force = |class: Class| Some((class, request.pools.get(&class).unwrap_or(&class.default_pool()?).trunc()));
+    let pools: BTreeMap<_, _> = Class::ALL.into_iter().filter_map(in_force).collect();
+    for (&class, &pool) in &request.pools {
+        let problem = |kind, cause: &str, remedy: &str| {
+            Problem::new(kind, Subject::Pool, format_args!("{class}={pool}"), cause, remedy)
+        };
+        let clash = pools.iter().find(|&(&other, &net)| other != class && touches(net.into(), pool.into()));
+        problems.errors.extend(if request.compat == Compat::Vpn2 {
+            Some(problem(ProblemKind::Compat, "vpn2 cannot move its pools", "remove it, or set compat to none"))
+        } else if class.default_pool().is_none() {
+            Some(problem(ProblemKind::Allocation, "this class gets no aliases", "remove it"))
+        } else if let Some(cause) = reserved(pool.into()) {
+            Some(problem(ProblemKind::Reserved, &cause, "choose an unused range"))
+        } else if pool.contains(&Ipv4Addr::BROADCAST) {
+            Some(problem(ProblemKind::Reserved, "it holds the broadcast address", "choose an unused range"))
+        } else {
+            clash.map(|(other, net)| {
+                problem(ProblemKind::Overlap, &format!("it overlaps the {other} pool {net}"), "keep the pools apart")
+            })
+        });
+        if pool != pool.trunc() {
+            let remedy = format!("it is read as {}", pool.trunc());
+            problems.warnings.push(problem(ProblemKind::HostBits, "host bits are set", &remedy));
+        }
+    }
+    pools
+}
+
+pub(crate) fn ranges(request: &Request, pools: &BTreeMap<Class, Ipv4Net>, problems: &mut Problems) {
+    for &(class, range) in &request.ranges {
+        let problem =
+            |kind, cause: &str, remedy: &str| Problem::new(kind, Subject::Ranges(class), range, cause, remedy);
+        let net = range.net().trunc();
+        if net != range.net() || range.pin().is_some_and(|pin| pin != pin.trunc()) {
+            let pin = range.pin().map(|pin| format!("={}", pin.trunc())).unwrap_or_default();
+            let remedy = format!("it is read as {net}{pin}");
+            problems.warnings.push(problem(ProblemKind::HostBits, "host bits are set", &remedy));
+        }
+        if let Some(cause) = reserved(net) {
+            problems.errors.push(problem(ProblemKind::Reserved, &cause, "use a range outside it"));
+        } else if let Some((owner, pool)) = pools.iter().find(|&(_, &pool)| touches(pool.into(), net)) {
+            let cause = format!("it touches {pool}, the pool of {owner} aliases");
+            problems.errors.push(problem(ProblemKind::Reserved, &cause, "use another range, or move the pool"));
+        } else if touches(CLASS_E, net) {
+            let cause = "it lies in 240.0.0.0/4, which is reserved";
+            problems.warnings.push(problem(ProblemKind::Reserved, cause, "check that every host and router takes it"));
+        }
+        if range.pin().is_some() && class.default_pool().is_none() {
+            problems.errors.push(problem(ProblemKind::Allocation, "this class gets no aliases", "remove the pin"));
+        }
+    }
+}
+
+pub(crate) fn completeness(request: &Request, problems: &mut Problems) {
+    let mut missing = |class, cause: &str, remedy: &str| {
+        problems.errors.push(Problem::new(ProblemKind::Missing, Subject::Ranges(class), "", cause, remedy));
+    };
+    if !request.ranges.iter().any(|&(class, _)| class == Class::SeedPods) {
+        missing(Class::SeedPods, "no range is given", "give the seed's pod range, such as 100.96.0.0/11");
+    }
+    if !request.ranges.iter().any(|(class, _)| class.side() == Side::Shoot) {
+        let remedy = "give at least one of shoot-pods, shoot-services and shoot-nodes";
+        missing(Class::ShootPods, "no shoot range is given", remedy);
+    }
+    if request.compat == Compat::Vpn2 && request.translate != Translate::Auto {
+        let (cause, remedy) = ("vpn2 makes this decision itself", "use auto, or set compat to none");
+        problems.errors.push(Problem::new(ProblemKind::Compat, Subject::Translate, request.translate, cause, remedy));
+    }
+}
+
+fn reserved(net: IpNet) -> Option<String> {
+    let (block, purpose) = RESERVED.iter().find(|&&(block, _)| touches(block, net))?;
+    Some(format!("it touches {block} ({purpose})"))
+}
+
+const fn v4(a: u8, b: u8, length: u8) -> IpNet {
+    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(a, b, 0, 0), length))
+}
+
+const fn v6(address: Ipv6Addr, length: u8) -> IpNet {
+    IpNet::V6(Ipv6Net::new_assert(address, length))
+}
