@@ -1,0 +1,43 @@
+//! The results of one benchmark binary, kept in the build directory for the report.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::measure::built;
+use crate::{Comparison, Row};
+
+pub struct Group {
+    name: String,
+    rows: Vec<Row>,
+}
+
+impl Group {
+    /// `name` is the name of the binary.
+    pub fn new(name: &str) -> Group {
+        Group { name: name.into(), rows: Vec::new() }
+    }
+
+    /// Runs a comparison and prints its result.
+    pub fn add(&mut self, comparison: Comparison<'_>) {
+        let row = comparison.run();
+        eprintln!("{row}");
+        self.rows.push(row);
+    }
+
+    pub fn save(self) -> Result<()> {
+        let path = results(&self.name);
+        fs::write(&path, serde_json::to_vec_pretty(&self.rows)?).with_context(|| format!("write {}", path.display()))
+    }
+
+    /// The rows that the group `name` saved last.
+    pub fn load(name: &str) -> Result<Vec<Row>> {
+        let json = fs::read(results(name)).with_context(|| format!("no results; run `benches/run {name}`"))?;
+        Ok(serde_json::from_slice(&json)?)
+    }
+}
+
+fn results(group: &str) -> PathBuf {
+    built(&format!("{group}.results.json"))
+}

@@ -1,0 +1,70 @@
+//! Ways to take one sample.
+
+use std::ffi::OsStr;
+use std::hint::black_box;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use nix::time::ClockId;
+use serde::{Deserialize, Serialize};
+
+/// Long enough that reading the clock does not count.
+const SAMPLE_TIME: Duration = Duration::from_millis(10);
+
+/// What a child process used.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Usage {
+    pub wall_seconds: f64,
+    /// User and system time.
+    pub cpu_seconds: f64,
+    pub peak_rss_mib: f64,
+    /// `None` if a signal ended it.
+    pub exit_code: Option<i32>,
+}
+
+/// This thread's CPU time for each of the `items` that one call of `work` handles. Repeats `work` for a while.
+pub fn cpu_nanos_each<T>(items: usize, mut work: impl FnMut() -> T) -> f64 {
+    let now = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("Linux has this clock"));
+    let (start, mut calls) = (now(), 0u64);
+    loop {
+        for _ in 0..=calls {
+            black_box(work());
+        }
+        calls += calls + 1;
+        let spent = now() - start;
+        if spent >= SAMPLE_TIME {
+            return spent.as_nanos() as f64 / (calls as f64 * items as f64);
+        }
+    }
+}
+
+pub fn wall_seconds<T>(work: impl FnOnce() -> T) -> f64 {
+    let start = Instant::now();
+    black_box(work());
+    start.elapsed().as_secs_f64()
+}
+
+/// Runs `program` to its end. `configure` adds arguments, environment and redirections. Check the exit code.
+///
+/// A child's peak RSS starts at its parent's, so the small `usage` program stands between the two.
+///
+/// # Panics
+///
+/// If the program cannot be started.
+pub fn child_usage(program: impl AsRef<OsStr>, configure: impl FnOnce(&mut Command) -> &mut Command) -> Usage {
+    let result = tempfile::NamedTempFile::new().expect("create a temporary file");
+    let mut command = Command::new(built("usage"));
+    let status = configure(command.arg(result.path()).arg(&program)).status().expect("start `usage`; use benches/run");
+    assert!(status.success(), "could not run {}", program.as_ref().display());
+    serde_json::from_reader(result).expect("`usage` writes JSON")
+}
+
+/// The `twinat` binary of this build.
+pub fn twinat() -> PathBuf {
+    built("twinat")
+}
+
+pub(crate) fn built(file: &str) -> PathBuf {
+    std::env::current_exe().expect("read /proc/self/exe").with_file_name(file)
+}

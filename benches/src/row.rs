@@ -1,0 +1,175 @@
+//! A measured result, and whether it meets its target.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// One piece of work, as done by twinat and by others.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Row {
+    pub work: String,
+    pub unit: Unit,
+    pub target: Target,
+    pub ours: Figure,
+    /// The target is judged against the best of these.
+    pub baselines: Vec<Figure>,
+    /// Shown for scale only.
+    pub references: Vec<Figure>,
+}
+
+/// The samples of one contender, summarised.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Figure {
+    pub name: String,
+    pub median: f64,
+    /// Half the distance between the quartiles, as a share of the median.
+    pub spread: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unit {
+    name: String,
+    more_is_better: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Target {
+    /// At least this many times as fast as the best baseline.
+    Speedup(f64),
+    /// At most this many times the cost of the best baseline.
+    Cost(f64),
+    /// At most this figure, in the row's unit. For memory, which does not depend on the machine's speed.
+    Limit(f64),
+    /// The figure is only reported.
+    None,
+}
+
+impl Row {
+    pub fn best_baseline(&self) -> Option<&Figure> {
+        self.baselines.iter().min_by(|a, b| self.cost(a).total_cmp(&self.cost(b)))
+    }
+
+    /// How many times as fast as the best baseline twinat is.
+    pub fn speedup(&self) -> Option<f64> {
+        self.best_baseline().map(|best| self.cost(best) / self.cost(&self.ours))
+    }
+
+    /// `None` where there is no target.
+    pub fn met(&self) -> Option<bool> {
+        match self.target {
+            Target::Speedup(least) => Some(self.speedup().is_some_and(|speedup| speedup >= least)),
+            Target::Cost(most) => Some(self.speedup().is_some_and(|speedup| 1.0 / speedup <= most)),
+            Target::Limit(most) => Some(self.ours.median <= most),
+            Target::None => None,
+        }
+    }
+
+    /// The cells of this row under [`Row::HEADER`].
+    pub fn cells(&self) -> [String; 6] {
+        let figure = |figure: &Figure| {
+            format!("{} {} ±{:.0}%", three_digits(figure.median), self.unit.name, figure.spread * 100.0)
+        };
+        let others = self.baselines.iter().map(|other| (other, ""));
+        let others = others.chain(self.references.iter().map(|other| (other, " (for scale)")));
+        let others: Vec<_> = others.map(|(other, note)| format!("{}{note}: {}", other.name, figure(other))).collect();
+        let ratio = match (self.target, self.speedup()) {
+            (_, None) => String::new(),
+            (Target::Cost(_), Some(speedup)) => format!("{}x the cost", three_digits(1.0 / speedup)),
+            (_, Some(speedup)) => format!("{}x as fast", three_digits(speedup)),
+        };
+        let target = match self.target {
+            Target::Speedup(least) => format!("at least {least}x"),
+            Target::Cost(most) => format!("at most {}x", (most * 100.0).round() / 100.0),
+            Target::Limit(most) => format!("at most {most} {}", self.unit.name),
+            Target::None => "none".into(),
+        };
+        let verdict = self.met().map_or("", |met| if met { "met" } else { "missed" });
+        let ours = format!("{}: {}", self.ours.name, figure(&self.ours));
+        [self.work.clone(), ours, others.join("; "), ratio, target, verdict.into()]
+    }
+
+    pub const HEADER: [&str; 6] = ["Work", "Measured", "Baselines", "Against the best", "Target", "Result"];
+
+    fn cost(&self, figure: &Figure) -> f64 {
+        if self.unit.more_is_better { 1.0 / figure.median } else { figure.median }
+    }
+}
+
+impl Figure {
+    /// # Panics
+    ///
+    /// If there are no samples.
+    pub fn of(name: impl Into<String>, mut samples: Vec<f64>) -> Figure {
+        samples.sort_by(f64::total_cmp);
+        let quantile = |share: f64| {
+            let place = share * (samples.len() - 1) as f64;
+            let (below, above) = (samples[place.floor() as usize], samples[place.ceil() as usize]);
+            below + (above - below) * place.fract()
+        };
+        let median = quantile(0.5);
+        let spread = if median == 0.0 { 0.0 } else { (quantile(0.75) - quantile(0.25)) / 2.0 / median };
+        Figure { name: name.into(), median, spread }
+    }
+}
+
+impl Unit {
+    /// Less is better: `ns`, `ms`, `MiB`.
+    pub fn cost(name: &str) -> Unit {
+        Unit { name: name.into(), more_is_better: false }
+    }
+
+    /// More is better: `Mbit/s`, `connections/s`.
+    pub fn rate(name: &str) -> Unit {
+        Unit { name: name.into(), more_is_better: true }
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [work, ours, others, ratio, target, verdict] = self.cells();
+        writeln!(f, "{work}\n    {ours}")?;
+        for other in others.split("; ").filter(|other| !other.is_empty()) {
+            writeln!(f, "    {other}")?;
+        }
+        let judged = self.met().map(|_| format!("target {target}: {verdict}"));
+        let summary: Vec<_> = [ratio].into_iter().filter(|ratio| !ratio.is_empty()).chain(judged).collect();
+        write!(f, "    => {}", summary.join(", "))
+    }
+}
+
+pub(crate) fn three_digits(value: f64) -> String {
+    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row(unit: Unit, target: Target, ours: f64, baselines: &[f64]) -> Row {
+        let figure = |&value: &f64| Figure::of("x", vec![value]);
+        let baselines = baselines.iter().map(figure).collect();
+        Row { work: "work".into(), unit, target, ours: figure(&ours), baselines, references: vec![figure(&0.1)] }
+    }
+
+    #[test]
+    fn an_outlier_moves_neither_median_nor_spread() {
+        let figure = Figure::of("x", vec![11.0, 900.0, 10.0, 8.0, 9.0]);
+        assert_eq!((figure.median, figure.spread), (10.0, 0.1));
+    }
+
+    #[test]
+    fn targets_are_judged_against_the_best_baseline() {
+        let cost = |target, ours| row(Unit::cost("ns"), target, ours, &[40.0, 10.0]).met();
+        assert_eq!(cost(Target::Speedup(2.0), 5.0), Some(true));
+        assert_eq!(cost(Target::Speedup(2.0), 6.0), Some(false));
+        assert_eq!(cost(Target::Cost(1.1), 10.5), Some(true));
+        assert_eq!(cost(Target::Cost(1.1), 12.0), Some(false));
+        assert_eq!(cost(Target::Limit(7.0), 8.0), Some(false));
+        assert_eq!(cost(Target::None, 8.0), None);
+
+        let rate = |ours| row(Unit::rate("/s"), Target::Speedup(1.0), ours, &[40.0, 10.0]).met();
+        assert_eq!((rate(41.0), rate(39.0)), (Some(true), Some(false)));
+        assert_eq!(row(Unit::cost("ns"), Target::Speedup(1.0), 1.0, &[]).met(), Some(false));
+    }
+}
