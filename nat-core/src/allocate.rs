@@ -117,7 +117,11 @@ impl Allocation {
             };
             // Nested seed ranges keep the same low bits, so the outer mapping already says all that the inner would.
             let implied = outer.real.network() | (mapping.alias.network() & outer.alias.hostmask());
-            if implied != mapping.real.network() {
+            // That no longer holds if a range between the two is pinned elsewhere: it would be the longest match.
+            let flip = |real: Ipv4Net, alias: Ipv4Net| real.network().to_bits() ^ alias.network().to_bits();
+            let mut around = std::iter::successors(mapping.real.supernet(), Ipv4Net::supernet);
+            let nearest = around.find_map(|real| Some(flip(real, *self.aliases.get(&real)?)));
+            if implied != mapping.real.network() || nearest != Some(flip(mapping.real, mapping.alias)) {
                 let cause = format!("it would share the alias {} with {}", mapping.alias, outer.real);
                 self.refuse(mapping.real, cause, "pin one of them to a free alias, as REAL=ALIAS");
             }

@@ -18,13 +18,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A [`Translator`] also takes batches of addresses and whole IPv4 packets.
+//!
 //! The crate is pure: it uses no files, sockets or clock.
 #![warn(missing_docs)]
 
 mod allocate;
 mod class;
+mod lookup;
 mod mapping;
 mod overlap;
+mod packet;
 mod plan;
 mod problem;
 mod range;
@@ -35,8 +39,9 @@ mod validate;
 pub use class::{Class, Side};
 pub use mapping::{Alias, Mapping, Real, Segment};
 pub use overlap::{ClassRange, Overlap};
+pub use packet::Malformed;
 pub use plan::{Plan, PlanId, Reason};
 pub use problem::{Problem, ProblemKind, Subject};
 pub use range::{ParseRangeError, Range};
 pub use request::{Compat, MAX_RANGES, Request, Topology, Translate};
-pub use translator::Translator;
+pub use translator::{Direction, Translator};
