@@ -1,0 +1,51 @@
+//! Whole IP packets with right checksums, for [`Tun::send`](crate::Tun::send) and
+//! [`Netns::inject`](crate::Netns::inject).
+
+use std::net::{IpAddr, SocketAddr};
+
+use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep, TcpHeader};
+
+/// A UDP datagram.
+pub fn udp(from: SocketAddr, to: SocketAddr, payload: &[u8]) -> Vec<u8> {
+    let mut packet = Vec::new();
+    between(from.ip(), to.ip()).udp(from.port(), to.port()).write(&mut packet, payload).expect("a datagram that fits");
+    packet
+}
+
+/// A TCP segment. `adjust` sets the flags, numbers and options.
+pub fn tcp(from: SocketAddr, to: SocketAddr, payload: &[u8], adjust: impl FnOnce(&mut TcpHeader)) -> Vec<u8> {
+    let (mut packet, mut header) = (Vec::new(), TcpHeader::new(from.port(), to.port(), 1, 65535));
+    adjust(&mut header);
+    between(from.ip(), to.ip()).tcp_header(header).write(&mut packet, payload).expect("a segment that fits");
+    packet
+}
+
+/// A bare SYN.
+pub fn syn(from: SocketAddr, to: SocketAddr) -> Vec<u8> {
+    tcp(from, to, &[], |header| header.syn = true)
+}
+
+/// An ICMP or ICMPv6 message, by the family of the addresses. `rest` is the header's second word.
+pub fn icmp(from: IpAddr, to: IpAddr, (kind, code): (u8, u8), rest: [u8; 4], body: &[u8]) -> Vec<u8> {
+    let (mut packet, builder) = (Vec::new(), between(from, to));
+    let written = match from {
+        IpAddr::V4(_) => builder.icmpv4_raw(kind, code, rest).write(&mut packet, body),
+        IpAddr::V6(_) => builder.icmpv6_raw(kind, code, rest).write(&mut packet, body),
+    };
+    written.expect("a message that fits");
+    packet
+}
+
+/// The error "port unreachable" about the packet `quoted`.
+pub fn port_unreachable(from: IpAddr, to: IpAddr, quoted: &[u8]) -> Vec<u8> {
+    icmp(from, to, if from.is_ipv4() { (3, 3) } else { (1, 4) }, [0; 4], quoted)
+}
+
+/// The hop limit is 255, which neighbour discovery demands (RFC 4861).
+fn between(from: IpAddr, to: IpAddr) -> PacketBuilderStep<IpHeaders> {
+    match (from, to) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => PacketBuilder::ipv4(from.octets(), to.octets(), 255),
+        (IpAddr::V6(from), IpAddr::V6(to)) => PacketBuilder::ipv6(from.octets(), to.octets(), 255),
+        _ => panic!("{from} and {to} are of different families"),
+    }
+}
