@@ -1,0 +1,251 @@
+//! Address ranges as the rules need them: with their use and origin, indexed for overlap, and searched for room.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use nat_core::{Class, Side};
+
+use super::manifest::{Id, Located, Place};
+
+/// Where suggestions come from: RFC 1918, RFC 6598 and RFC 4193.
+const PRIVATE: [IpNet; 5] = [
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 0)), 8),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(100, 64, 0, 0)), 10),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(172, 16, 0, 0)), 12),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(192, 168, 0, 0)), 16),
+    // The lower half of fd00::/8, which leaves out the VPN's transfer network.
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 0)), 9),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+/// What a cluster uses a range for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    Pods,
+    Services,
+    Nodes,
+}
+
+/// How a cluster came by a range.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Spec,
+    Status,
+    /// The provider's `infrastructureConfig`.
+    Infrastructure,
+    /// The `shootDefaults` of this seed.
+    SeedDefault(Id),
+    /// The shoot under a ManagedSeed.
+    BackingShoot(Id),
+}
+
+/// One range of a cluster. It prints as `pods 10.0.0.0/16`.
+#[derive(Clone, Debug)]
+pub struct Range {
+    pub purpose: Purpose,
+    pub net: IpNet,
+    pub origin: Origin,
+    pub place: Place,
+}
+
+/// Finds a range that overlaps a given one in logarithmic time.
+pub struct Index<'r>(Vec<&'r Range>);
+
+/// Hands out private ranges that nothing uses.
+#[derive(Default)]
+pub struct FreeSpace {
+    /// From first to last address, disjoint.
+    taken: BTreeMap<IpAddr, IpAddr>,
+    /// Where the last search of a block for a prefix length ended. Nothing before it can become free.
+    resume: HashMap<(IpNet, u8), u128>,
+}
+
+/// As strict as Go's `net.ParseCIDR`, which Gardener uses.
+pub fn parse(text: &str) -> Result<IpNet, String> {
+    if text.contains([',', '=']) || text.contains(char::is_whitespace) {
+        return Err("write one range, with no spaces".into());
+    }
+    let range: nat_core::Range = text.parse().map_err(|error| format!("{error}"))?;
+    if text.contains('/') { Ok(range.net()) } else { Err("the prefix length is missing".into()) }
+}
+
+/// Prefixes either nest or are disjoint.
+pub fn overlap(a: IpNet, b: IpNet) -> bool {
+    a.contains(&b) || b.contains(&a)
+}
+
+/// Sorts `items` into runs. The first of a run contains all the others, and no two runs overlap.
+pub fn nests<T>(items: &mut [T], net: impl Fn(&T) -> IpNet) -> Vec<&[T]> {
+    items.sort_by_key(|item| (net(item).network(), net(item).prefix_len()));
+    let (mut runs, mut rest) = (Vec::new(), &*items);
+    while let Some(outer) = rest.first().map(&net) {
+        let run;
+        (run, rest) = rest.split_at(rest.iter().take_while(|item| outer.contains(&net(item))).count());
+        runs.push(run);
+    }
+    runs
+}
+
+impl Family {
+    pub fn of(net: IpNet) -> Family {
+        if net.addr().is_ipv4() { Family::V4 } else { Family::V6 }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Family::V4 => "IPv4",
+            Family::V6 => "IPv6",
+        }
+    }
+}
+
+impl Purpose {
+    pub const ALL: [Purpose; 3] = [Purpose::Pods, Purpose::Services, Purpose::Nodes];
+
+    /// Also the key in a manifest.
+    pub fn name(self) -> &'static str {
+        match self {
+            Purpose::Pods => "pods",
+            Purpose::Services => "services",
+            Purpose::Nodes => "nodes",
+        }
+    }
+
+    pub fn class(self, side: Side) -> Class {
+        match (side, self) {
+            (Side::Seed, Purpose::Pods) => Class::SeedPods,
+            (Side::Seed, Purpose::Services) => Class::SeedServices,
+            (Side::Seed, Purpose::Nodes) => Class::SeedNodes,
+            (Side::Shoot, Purpose::Pods) => Class::ShootPods,
+            (Side::Shoot, Purpose::Services) => Class::ShootServices,
+            (Side::Shoot, Purpose::Nodes) => Class::ShootNodes,
+        }
+    }
+}
+
+impl Range {
+    pub fn new(purpose: Purpose, origin: Origin, cidr: Located<IpNet>) -> Range {
+        Range { purpose, net: cidr.value, origin, place: cidr.place }
+    }
+
+    pub fn family(&self) -> Family {
+        Family::of(self.net)
+    }
+
+    /// Whether it is written in another object, and checked there.
+    pub fn is_inherited(&self) -> bool {
+        matches!(self.origin, Origin::SeedDefault(_) | Origin::BackingShoot(_))
+    }
+
+    pub fn for_request(&self, side: Side) -> (Class, nat_core::Range) {
+        (self.purpose.class(side), self.net.into())
+    }
+}
+
+impl fmt::Display for Range {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.purpose.name(), self.net)?;
+        match &self.origin {
+            Origin::SeedDefault(seed) => write!(f, " (the default of seed {seed})"),
+            Origin::BackingShoot(shoot) => write!(f, " (from shoot {shoot})"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<'r> Index<'r> {
+    pub fn new(ranges: impl IntoIterator<Item = &'r Range>) -> Self {
+        let mut ranges: Vec<_> = ranges.into_iter().collect();
+        Index(nests(&mut ranges, |range| range.net).iter().map(|run| run[0]).collect())
+    }
+
+    pub fn overlapping(&self, net: IpNet) -> Option<&'r Range> {
+        let first = self.0.partition_point(|range| range.net.broadcast() < net.network());
+        self.0.get(first).copied().filter(|range| overlap(range.net, net))
+    }
+}
+
+impl FreeSpace {
+    pub fn new(taken: impl IntoIterator<Item = IpNet>) -> Self {
+        let mut taken: Vec<_> = taken.into_iter().collect();
+        let taken = nests(&mut taken, |&net| net).iter().map(|run| (run[0].network(), run[0].broadcast())).collect();
+        FreeSpace { taken, resume: HashMap::new() }
+    }
+
+    /// Takes a range of the size of `like`, from the same private block if that has room.
+    pub fn take(&mut self, like: IpNet) -> Option<IpNet> {
+        let mut blocks = PRIVATE;
+        blocks.sort_by_key(|block| !block.contains(&like));
+        let fits = |block: &IpNet| Family::of(*block) == Family::of(like) && block.prefix_len() <= like.prefix_len();
+        blocks.into_iter().filter(fits).find_map(|block| self.take_from(block, like.prefix_len()))
+    }
+
+    fn take_from(&mut self, block: IpNet, length: u8) -> Option<IpNet> {
+        let bits = |address| match address {
+            IpAddr::V4(address) => address.to_bits().into(),
+            IpAddr::V6(address) => address.to_bits(),
+        };
+        let next = self.resume.entry((block, length)).or_insert(bits(block.network()));
+        while *next <= bits(block.broadcast()) {
+            let address = match block {
+                IpNet::V4(_) => Ipv4Addr::from_bits(*next as u32).into(),
+                IpNet::V6(_) => Ipv6Addr::from_bits(*next).into(),
+            };
+            let net = IpNet::new(address, length).ok()?;
+            match self.taken.range(..=net.broadcast()).next_back().filter(|&(_, &last)| last >= address) {
+                // Both are prefixes, so the end of the larger one is aligned for the next try.
+                Some((_, &last)) => *next = bits(last.max(net.broadcast())).saturating_add(1),
+                None => {
+                    self.taken.insert(address, net.broadcast());
+                    return Some(net);
+                }
+            }
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn random_nets(rng: &mut fastrand::Rng) -> Vec<IpNet> {
+        let mut net = || IpNet::new_assert(Ipv4Addr::new(10, rng.u8(..), 0, 0).into(), rng.u8(10..17)).trunc();
+        (0..12).map(|_| net()).collect()
+    }
+
+    #[test]
+    fn the_index_agrees_with_comparing_every_pair() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let range = |net| Range { purpose: Purpose::Pods, net, origin: Origin::Spec, place: Place::default() };
+            let ranges: Vec<_> = random_nets(&mut rng).into_iter().map(range).collect();
+            let index = Index::new(&ranges);
+            for net in random_nets(&mut rng) {
+                assert_eq!(index.overlapping(net).is_some(), ranges.iter().any(|range| overlap(range.net, net)));
+            }
+        }
+    }
+
+    #[test]
+    fn a_suggestion_is_the_lowest_free_range_of_its_size() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..200 {
+            let mut taken = random_nets(&mut rng);
+            let mut space = FreeSpace::new(taken.clone());
+            for like in random_nets(&mut rng) {
+                let mut candidates = PRIVATE[..4].iter().flat_map(|block| block.subnets(like.prefix_len())).flatten();
+                let expected = candidates.find(|&net| !taken.iter().any(|&other| overlap(net, other)));
+                assert_eq!(space.take(like), expected);
+                taken.extend(expected);
+            }
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! Builds a tree with positions for one object at a time, so that memory does not grow with a `List`.
+//!
+//! It works on parser events and not through serde, because an object's kind may come after its fields, and one
+//! field of the wrong type must not hide the rest.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use serde::de::IgnoredAny;
+use serde_saphyr::granit_parser::{self as granit, Event, Parser, ScalarStyle};
+
+const MAX_DEPTH: usize = 100;
+const MAX_VALUES: usize = 1_000_000;
+/// What all the aliases of one file may stand for, in bytes.
+const MAX_EXPANSION: usize = 256 << 20;
+/// What a value counts towards [`MAX_EXPANSION`] besides its text.
+const VALUE_WEIGHT: usize = 8;
+
+/// A stretch of a file, in bytes. Lines and columns count from 1; line 0 means the file as a whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub start: usize,
+    pub end: usize,
+    pub line: u32,
+    pub column: u32,
+}
+
+/// Why the rest of a file cannot be read.
+#[derive(Debug)]
+pub struct Unreadable {
+    pub span: Span,
+    pub cause: String,
+}
+
+#[derive(Clone)]
+pub struct Node<'a> {
+    pub span: Span,
+    pub value: Value<'a>,
+}
+
+#[derive(Clone)]
+pub enum Value<'a> {
+    Null,
+    Text(Cow<'a, str>),
+    List(Rc<[Node<'a>]>),
+    /// Keys and values in turn.
+    Map(Rc<[Node<'a>]>),
+}
+
+/// Takes an object, and the kind that its list implies: the items of a `ShootList` need not state theirs.
+type Visit<'v> = dyn FnMut(&Node, Option<&str>) -> Result<(), Unreadable> + 'v;
+
+/// Visits every document, and in place of a list its items.
+pub fn for_each_object(text: &str, visit: &mut Visit) -> Result<(), Unreadable> {
+    let mut builder = Builder { open: Vec::new(), anchors: HashMap::new(), values: 0, expansion: 0, visit };
+    let mut origin = Span { line: 1, column: 1, ..Span::default() };
+    for end in json_values(text).unwrap_or_else(|| vec![text.len()]) {
+        let part = &text[origin.start..end];
+        builder.parse(part, origin)?;
+        let lines = memchr::memchr_iter(b'\n', part.as_bytes()).count() as u32;
+        let last_line = part.rsplit('\n').next().unwrap_or_default().chars().count() as u32;
+        let column = last_line + if lines == 0 { origin.column } else { 1 };
+        origin = Span { start: end, end, line: origin.line + lines, column };
+    }
+    Ok(())
+}
+
+impl<'a> Node<'a> {
+    pub fn text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// A mapping's own keys and values.
+    pub fn pairs(&self) -> &[[Node<'a>; 2]] {
+        match &self.value {
+            Value::Map(nodes) => nodes.as_chunks().0,
+            _ => &[],
+        }
+    }
+
+    /// A key and its value: the mapping's own, or else the first that a merge key (`<<`) brings in.
+    pub fn entry(&self, name: &str) -> Option<&[Node<'a>; 2]> {
+        let named = |name| self.pairs().iter().filter(move |[key, _]| key.text() == Some(name));
+        named(name).next().or_else(|| {
+            named("<<").find_map(|[_, merged]| match &merged.value {
+                Value::List(maps) => maps.iter().find_map(|map| map.entry(name)),
+                _ => merged.entry(name),
+            })
+        })
+    }
+}
+
+/// Where each value ends, if the text is JSON values in a row, as `jq '.items[]'` prints them. That is not YAML.
+fn json_values(text: &str) -> Option<Vec<usize>> {
+    text.trim_start().starts_with(['{', '[']).then_some(())?;
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let mut ends = Vec::new();
+    while let Some(value) = values.next() {
+        value.ok()?;
+        ends.push(values.byte_offset());
+    }
+    Some(ends)
+}
+
+/// How large a node is with its aliases written out.
+#[derive(Clone, Copy)]
+struct Size {
+    weight: usize,
+    height: usize,
+}
+
+/// A collection whose end is still to come.
+struct Open<'a> {
+    span: Span,
+    is_map: bool,
+    anchor: usize,
+    children: Vec<Node<'a>>,
+    size: Size,
+}
+
+struct Builder<'a, 'v> {
+    open: Vec<Open<'a>>,
+    anchors: HashMap<usize, (Node<'a>, Size)>,
+    /// Values read since the last object was visited.
+    values: usize,
+    expansion: usize,
+    visit: &'v mut Visit<'v>,
+}
+
+impl<'a> Builder<'a, '_> {
+    fn parse(&mut self, text: &'a str, origin: Span) -> Result<(), Unreadable> {
+        let locate = |start: &granit::Marker, end: &granit::Marker| Span {
+            start: origin.start + start.byte_offset().unwrap_or(0),
+            end: origin.start + end.byte_offset().unwrap_or(0),
+            line: origin.line + (start.line() as u32).saturating_sub(1),
+            column: start.col() as u32 + if start.line() == 1 { origin.column } else { 1 },
+        };
+        for event in Parser::new_from_str_with_options(text, granit::options! { emit_comments: false }) {
+            let (event, span) = event.map_err(|error| Unreadable {
+                span: locate(error.marker(), error.marker()),
+                cause: syntax_error(&error, text),
+            })?;
+            self.event(event, locate(&span.start, &span.end))?;
+        }
+        Ok(())
+    }
+
+    fn event(&mut self, event: Event<'a>, span: Span) -> Result<(), Unreadable> {
+        let refuse = |cause| Err(Unreadable { span, cause });
+        match event {
+            Event::Scalar { value, style, anchor_id, .. } => {
+                let size = Size { weight: VALUE_WEIGHT + value.len(), height: 0 };
+                let null = matches!(style, ScalarStyle::Plain { .. })
+                    && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                self.add(Node { span, value: if null { Value::Null } else { Value::Text(value) } }, size, anchor_id)
+            }
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                if self.open.len() == MAX_DEPTH {
+                    return refuse(too_deep());
+                }
+                let (is_map, size) = (matches!(event, Event::MappingStart { .. }), Size { weight: 0, height: 0 });
+                self.open.push(Open { span, is_map, anchor: anchor_id, children: Vec::new(), size });
+                Ok(())
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let Some(Open { span, is_map, anchor, children, size }) = self.open.pop() else { return Ok(()) };
+                let value = if is_map { Value::Map(children.into()) } else { Value::List(children.into()) };
+                let size = Size { weight: size.weight + VALUE_WEIGHT, height: size.height + 1 };
+                self.add(Node { span, value }, size, anchor)
+            }
+            Event::Alias { anchor_id, .. } => {
+                let Some((node, size)) = self.anchors.get(&anchor_id).cloned() else {
+                    return refuse("an alias stands inside its own anchor".into());
+                };
+                self.expansion += size.weight;
+                if self.expansion > MAX_EXPANSION {
+                    return refuse(format!("its aliases expand past the limit of {} MiB", MAX_EXPANSION >> 20));
+                }
+                if self.open.len() + size.height > MAX_DEPTH {
+                    return refuse(too_deep());
+                }
+                self.add(node, size, 0)
+            }
+            Event::DocumentEnd { .. } => {
+                self.anchors = HashMap::new();
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add(&mut self, node: Node<'a>, size: Size, anchor: usize) -> Result<(), Unreadable> {
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            let cause = format!("one object holds more than the limit of {MAX_VALUES} values");
+            return Err(Unreadable { span: node.span, cause });
+        }
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.clone(), size));
+        }
+        if let Some(implied_kind) = complete_object(&self.open, &node) {
+            self.values = 0;
+            return visit_items(&node, implied_kind, self.visit);
+        }
+        if let Some(parent) = self.open.last_mut() {
+            parent.size.weight += size.weight;
+            parent.size.height = parent.size.height.max(size.height);
+            parent.children.push(node);
+        }
+        Ok(())
+    }
+}
+
+/// `Some` with the implied kind, if `node` is a document or an item of the outermost list and can be visited now.
+fn complete_object<'o>(open: &'o [Open], node: &Node) -> Option<Option<&'o str>> {
+    match open {
+        [] | [Open { is_map: false, .. }] => Some(None),
+        [root @ Open { is_map: true, .. }, Open { is_map: false, .. }] => {
+            let (pairs, [key]) = root.children.as_chunks::<2>() else { return None };
+            (key.text() == Some("items")).then_some(())?;
+            match pairs.iter().take(8).find(|[key, _]| key.text() == Some("kind")) {
+                Some([_, kind]) => kind.text()?.strip_suffix("List").map(Some),
+                None => node.entry("kind").map(|_| None),
+            }
+        }
+        _ => None,
+    }
+}
+
+fn visit_items(node: &Node, implied_kind: Option<&str>, visit: &mut Visit) -> Result<(), Unreadable> {
+    let is_kind = |[key, _]: &&[Node; 2]| key.text() == Some("kind");
+    let kind = node.entry("kind").and_then(|[_, kind]| kind.text());
+    let item_kind = kind.map_or(Some(""), |kind| kind.strip_suffix("List"));
+    match (&node.value, node.entry("items").map(|[_, items]| &items.value), item_kind) {
+        (Value::Null, ..) => Ok(()),
+        // Two documents that ran together are for the visitor to refuse.
+        _ if node.pairs().iter().filter(is_kind).count() > 1 => visit(node, None),
+        (_, Some(Value::List(items)), Some(kind)) => {
+            items.iter().try_for_each(|item| visit_items(item, Some(kind), visit))
+        }
+        (Value::List(items), ..) => items.iter().try_for_each(|item| visit_items(item, implied_kind, visit)),
+        _ => visit(node, implied_kind.filter(|kind| !kind.is_empty())),
+    }
+}
+
+fn too_deep() -> String {
+    format!("it nests deeper than the limit of {MAX_DEPTH} levels")
+}
+
+fn syntax_error(error: &granit::ScanError, text: &str) -> String {
+    // The scanner looks ahead, so it can reach its own, higher limit before the events reach ours.
+    if matches!(error.kind(), granit::ErrorKind::RecursionLimitExceeded) {
+        return too_deep();
+    }
+    let line = text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
+    let hint = if line.contains("{{") {
+        "; if it is a template, render it first"
+    } else if line.starts_with("<<<<<<<") || text.contains("\n<<<<<<< ") {
+        "; it holds a merge conflict"
+    } else if line.trim_start_matches(' ').starts_with(['\t', '\u{a0}']) {
+        "; indent with plain spaces"
+    } else {
+        ""
+    };
+    format!("it is not valid YAML or JSON: {}{hint}", error.info())
+}

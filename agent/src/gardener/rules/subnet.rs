@@ -1,0 +1,117 @@
+//! A shoot against the ranges of its own subnets, which only the cloud knows and the user supplies.
+
+use std::fmt;
+use std::str::FromStr;
+
+use ipnet::IpNet;
+
+use crate::gardener::cidr::{self, Family, Origin, Purpose, Range, overlap};
+use crate::gardener::finding::Finding;
+use crate::gardener::manifest::{Cloud, Located, Shoot};
+use crate::gardener::{Landscape, Rule};
+
+/// `NAME_OR_ID=CIDR`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subnet {
+    name: String,
+    pub(super) net: IpNet,
+}
+
+/// How a subnet relates to the shoot's ranges.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    InsideNodes,
+    AroundNodes,
+    /// It only has to stay clear of pods and services.
+    Other,
+    /// GCP's secondary range.
+    Pods,
+}
+
+impl Subnet {
+    /// Whether any shoot names it.
+    pub fn is_used(&self, landscape: &Landscape) -> bool {
+        landscape.shoots.iter().flat_map(references).any(|(name, _)| self.is(&name.value))
+    }
+
+    /// Whether the two give one subnet different ranges of one family.
+    pub fn contradicts(&self, other: &Subnet) -> bool {
+        self.is(&other.name) && Family::of(self.net) == Family::of(other.net) && self.net != other.net
+    }
+
+    fn is(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+    }
+}
+
+pub fn check(shoot: &Shoot, subnets: &[Subnet], found: &mut Vec<Finding>) {
+    for (name, usage) in references(shoot) {
+        for subnet in subnets.iter().filter(|subnet| subnet.is(&name.value)) {
+            let family = Family::of(subnet.net);
+            // The cloud cuts the IPv6 ranges in the status from these very subnets.
+            let comparable =
+                |range: &&Range| range.family() == family && (family == Family::V4 || range.origin != Origin::Status);
+            let of = |purpose| shoot.of(purpose).filter(comparable);
+            let mut report = |rule, verdict: &str, range: &Range| {
+                let message = format!("subnet {} is {}, and {verdict} {range}", name.value, subnet.net);
+                found.push(Finding::new(rule, &range.place, message).see(&name.place, subnet.net));
+            };
+            match (usage, of(Purpose::Nodes).next(), of(Purpose::Pods).next()) {
+                (Use::InsideNodes, Some(nodes), _) if !nodes.net.contains(&subnet.net) => {
+                    report(Rule::SubnetNodes, "must lie inside", nodes);
+                }
+                (Use::AroundNodes, Some(nodes), _) if !subnet.net.contains(&nodes.net) => {
+                    report(Rule::SubnetNodes, "must contain", nodes);
+                }
+                (Use::Pods, _, Some(pods)) if pods.net != subnet.net => {
+                    report(Rule::SubnetPodRange, "as the secondary range must equal", pods);
+                }
+                _ => {}
+            }
+            let virtual_ranges = of(Purpose::Pods).chain(of(Purpose::Services)).filter(|_| usage != Use::Pods);
+            for range in virtual_ranges.filter(|range| overlap(range.net, subnet.net)) {
+                report(Rule::SubnetOverlap, "must not overlap", range);
+            }
+        }
+    }
+}
+
+/// The subnets that a shoot brings.
+fn references(shoot: &Shoot) -> impl Iterator<Item = (&Located<String>, Use)> {
+    shoot.networks.iter().flat_map(|networks| {
+        let keys: &[_] = match networks.cloud {
+            Cloud::OpenStack => &[("subnetId", Use::InsideNodes), ("ipv6.nodeSubnetId", Use::Other)],
+            Cloud::Azure => &[("subnet.name", Use::InsideNodes)],
+            Cloud::Gcp => &[
+                ("subnetWorkers.name", Use::AroundNodes),
+                ("subnetWorkers.podSecondaryRangeName", Use::Pods),
+                ("subnetServices.name", Use::Other),
+            ],
+            Cloud::Aws => &[
+                ("zones[].workersSubnetID", Use::InsideNodes),
+                ("zones[].publicSubnetID", Use::Other),
+                ("zones[].internalSubnetID", Use::Other),
+            ],
+        };
+        keys.iter().flat_map(|&(key, usage)| networks.all(key).map(move |name| (name, usage)))
+    })
+}
+
+impl FromStr for Subnet {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Subnet, String> {
+        let (name, net) = (text.split_once('=').filter(|(name, _)| !name.is_empty()))
+            .ok_or("write NAME_OR_ID=CIDR, such as my-workers=10.250.0.0/16")?;
+        match cidr::parse(net)? {
+            net if net == net.trunc() => Ok(Subnet { name: name.into(), net }),
+            net => Err(format!("host bits are set; write {}", net.trunc())),
+        }
+    }
+}
+
+impl fmt::Display for Subnet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.name, self.net)
+    }
+}
