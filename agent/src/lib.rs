@@ -5,3 +5,4 @@ pub mod gardener;
 pub mod input;
 pub mod output;
 pub mod rewrite;
+pub mod settings;

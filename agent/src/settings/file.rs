@@ -1,0 +1,109 @@
+//! The config file: one YAML or JSON mapping, with keys named as the flags.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::keys::{Key, Shape, specs};
+use super::{Given, Origin};
+use crate::input::{ReadError, read_text};
+
+/// Room for the most ranges that a plan may have, all pinned, several times over.
+const MAX_BYTES: u64 = 16 << 20;
+
+pub fn read_config(path: &Path) -> Result<String, ReadError> {
+    read_text(std::fs::File::open(path)?, MAX_BYTES)
+}
+
+impl Given {
+    pub fn from_file(path: &Path) -> Self {
+        let name = path.display().to_string();
+        match read_config(path) {
+            Ok(text) => Given::from_text(&name, &text),
+            Err(error) => Given::unreadable(&name, error),
+        }
+    }
+
+    /// Parses text in the config file's format. `name` stands for it in messages.
+    pub fn from_text(name: &str, text: &str) -> Self {
+        let mut options = serde_saphyr::Options::default();
+        // `lock-table: off` is a word, not YAML 1.1's boolean.
+        options.strict_booleans = true;
+        options.with_snippet = false;
+        let documents: Vec<Value> = match serde_saphyr::from_str_multiple_with_options(text, options) {
+            Ok(documents) => documents,
+            Err(error) => return Given::unreadable(name, format_args!("it is not valid YAML or JSON: {error}")),
+        };
+        let mut documents = documents.into_iter().filter(|document| !document.is_null());
+        let mapping = match (documents.next(), documents.next()) {
+            (None, _) => Default::default(),
+            (Some(Value::Object(mapping)), None) => mapping,
+            (_, None) => return Given::unreadable(name, "it is not a mapping; write lines such as `side: seed`"),
+            (_, Some(_)) => return Given::unreadable(name, "it holds several YAML documents; keep one"),
+        };
+
+        let mut given = Given::default();
+        for (word, value) in mapping {
+            let Some(spec) = specs().find(|spec| spec.name == word) else {
+                given.faults.push(format!("{name}: unknown key {word:?}; {}", suggest(&word)));
+                continue;
+            };
+            match words(spec.key, value) {
+                Some(words) => given.set(spec.key, Origin::File(name.into()), words),
+                None if spec.shape == Shape::List => {
+                    given.faults.push(format!("{word} (in {name}): it is nested; write a list of {}", spec.value));
+                }
+                None => given.faults.push(format!("{word} (in {name}): it takes one value; write {}", spec.value)),
+            }
+        }
+        given
+    }
+
+    /// The settings in the config file's format.
+    pub fn to_config(&self) -> String {
+        // A JSON string is a YAML string too, and is never taken for a number, an alias or a flow sequence.
+        let quoted = |word: &String| match word.chars().all(|c| c.is_ascii_alphanumeric() || "-./=".contains(c)) {
+            true => word.clone(),
+            false => Value::from(word.as_str()).to_string(),
+        };
+        let mut text = String::new();
+        for (key, words) in self.entries() {
+            if key.spec().shape == Shape::List {
+                text += &format!("{key}:\n");
+                text.extend(words.iter().map(|word| format!("  - {}\n", quoted(word))));
+            } else {
+                text.extend(words.iter().map(|word| format!("{key}: {}\n", quoted(word))));
+            }
+        }
+        text
+    }
+
+    pub(crate) fn unreadable(name: &str, cause: impl std::fmt::Display) -> Self {
+        Given { faults: vec![format!("cannot use the config {name}: {cause}")], incomplete: true, ..Given::default() }
+    }
+}
+
+fn words(key: Key, value: Value) -> Option<Vec<String>> {
+    let scalar = |value| match value {
+        Value::Null => Some(String::new()),
+        Value::String(text) => Some(text),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        Value::Array(_) | Value::Object(_) => None,
+    };
+    match value {
+        Value::Array(items) if key.spec().shape == Shape::List => items.into_iter().map(scalar).collect(),
+        Value::Object(pools) if key == Key::Pool => {
+            pools.into_iter().map(|(class, pool)| Some(format!("{class}={}", scalar(pool)?))).collect()
+        }
+        value => Some(vec![scalar(value)?]),
+    }
+}
+
+fn suggest(word: &str) -> String {
+    let word: String = word.chars().take(64).collect::<String>().to_lowercase();
+    let nearest = specs().map(|spec| (strsim::jaro_winkler(&word, spec.name), spec.name));
+    match nearest.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, name)) if likeness > 0.6 => format!("did you mean {name:?}?"),
+        _ => "keys are named as the flags of `twinat run --help`".into(),
+    }
+}

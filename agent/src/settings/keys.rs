@@ -1,0 +1,137 @@
+//! The list of settings. Flags, variables and config keys are all derived from it.
+
+use std::fmt;
+
+use nat_core::Class;
+
+/// One setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Side,
+    Ranges(Class),
+    Topology,
+    Translate,
+    Compat,
+    Pool,
+    Tunnel,
+    Routes,
+    Mss,
+    ProxyGid,
+    ProxyUid,
+    ProxyMark,
+    Path,
+    PathInterval,
+    PathMisses,
+    LearnTimeout,
+    Peer,
+    ProbePort,
+    OnMismatch,
+    LockTable,
+    ResyncInterval,
+    SetSysctls,
+    Listen,
+    LogFormat,
+    LogLevel,
+}
+
+/// How a setting is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    One,
+    /// Repeated, or joined by commas.
+    List,
+    /// A flag that needs no value.
+    Switch,
+}
+
+/// What `--help` and the parsers know about a setting.
+pub struct Spec {
+    pub key: Key,
+    pub name: &'static str,
+    pub shape: Shape,
+    pub value: &'static str,
+    pub help: &'static str,
+}
+
+/// The settings under their headings in `--help`.
+#[rustfmt::skip]
+pub const GROUPS: [(&str, &[Spec]); 4] = [
+    ("The plan (the same on both ends)", &[
+        ranges(Class::SeedPods, "seed-pods", "The seed's pod ranges (required). REAL=ALIAS pins an alias"),
+        ranges(Class::SeedServices, "seed-services", "The seed's service ranges. They count for overlap only"),
+        ranges(Class::SeedNodes, "seed-nodes", "The seed's node ranges. They count for overlap only"),
+        ranges(Class::ShootPods, "shoot-pods", "The shoot's pod ranges. One shoot range of any class is required"),
+        ranges(Class::ShootServices, "shoot-services", "The shoot's service ranges"),
+        ranges(Class::ShootNodes, "shoot-nodes", "The shoot's node ranges"),
+        one(Key::Topology, "topology", "non-ha|ha", "How the VPN is built [default: non-ha]"),
+        one(Key::Translate, "translate", "auto|always|on-overlap", "When to translate. auto: always in non-HA, on overlap in HA [default: auto]"),
+        one(Key::Compat, "compat", "vpn2|none", "Decide as gardener/vpn2 does [default: vpn2 if a range comes from its variables or from manifests]"),
+        list(Key::Pool, "pool", "CLASS=CIDR", "Move the pool that a class takes its aliases from"),
+    ]),
+    ("This end", &[
+        one(Key::Side, "side", "seed|shoot", "Which end this is"),
+        list(Key::Tunnel, "tunnel", "NAME", "Tunnel devices. A trailing * matches a prefix [default: tun0; in HA the path devices, or bond0* under --compat vpn2]"),
+        one(Key::Routes, "routes", "manage|leave", "Whether twinat keeps the routes [default: manage]"),
+        one(Key::Mss, "mss", "N", "Clamp TCP's segment size to this [default: from the route]"),
+        list(Key::ProxyGid, "proxy-gid", "GID", "Seed: sockets of this group reach the shoot by its real addresses [default: 31415, unless a uid or mark is given]"),
+        list(Key::ProxyUid, "proxy-uid", "UID", "Seed: so do sockets of this user"),
+        list(Key::ProxyMark, "proxy-mark", "MARK", "Seed: so do packets with this mark"),
+    ]),
+    ("Paths and the peer", &[
+        list(Key::Path, "path", "DEVICE[@NEXTHOP]", "Seed: the ways to the shoot, at most 16, the preferred one first"),
+        one(Key::PathInterval, "path-interval", "DURATION", "Seed: time between echoes on each path [default: 100ms]"),
+        one(Key::PathMisses, "path-misses", "N", "Seed: a path is down after this many missed echoes [default: 3]"),
+        one(Key::LearnTimeout, "learn-timeout", "DURATION", "HA shoot: forget the way to a seed end after this much silence [default: 10m]"),
+        list(Key::Peer, "peer", "ADDR|none", "Seed: where the other agent is [default: the next hops, or the tunnel's likely peers]"),
+        one(Key::ProbePort, "probe-port", "PORT", "The UDP port of the shoot's agent [default: 9471]"),
+        one(Key::OnMismatch, "on-mismatch", "drop|warn", "Seed: what happens to new connections to an alias that the ends map differently [default: drop]"),
+    ]),
+    ("The daemon", &[
+        one(Key::LockTable, "lock-table", "auto|require|off", "Have the kernel refuse other programs' changes to the table [default: auto]"),
+        one(Key::ResyncInterval, "resync-interval", "DURATION", "Time between full comparisons, besides those that events prompt [default: 30s]"),
+        Spec { key: Key::SetSysctls, name: "set-sysctls", shape: Shape::Switch, value: "BOOL", help: "Allow turning on forwarding in this namespace. cleanup does not undo it" },
+        one(Key::Listen, "listen", "ADDR", "Where /metrics, /healthz, /readyz and /status are served [default: 127.0.0.1:9470]"),
+        one(Key::LogFormat, "log-format", "text|json", "The format of the log on stderr [default: text]"),
+        one(Key::LogLevel, "log-level", "LEVEL", "error, warn, info, debug or trace [default: info]"),
+    ]),
+];
+
+pub fn specs() -> impl Iterator<Item = &'static Spec> {
+    GROUPS.iter().flat_map(|(_, specs)| specs.iter())
+}
+
+impl Spec {
+    /// The environment variable, such as `TWINAT_SHOOT_PODS`.
+    pub fn variable(&self) -> String {
+        format!("TWINAT_{}", self.name.to_uppercase().replace('-', "_"))
+    }
+}
+
+impl Key {
+    pub fn spec(self) -> &'static Spec {
+        specs().find(|spec| spec.key == self).expect("every key is listed")
+    }
+
+    /// Whether the setting is about the process, and not about one network namespace. A reload cannot change it.
+    pub fn is_process_wide(self) -> bool {
+        matches!(self, Key::Listen | Key::LogFormat | Key::LogLevel)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.spec().name)
+    }
+}
+
+const fn one(key: Key, name: &'static str, value: &'static str, help: &'static str) -> Spec {
+    Spec { key, name, shape: Shape::One, value, help }
+}
+
+const fn list(key: Key, name: &'static str, value: &'static str, help: &'static str) -> Spec {
+    Spec { key, name, shape: Shape::List, value, help }
+}
+
+const fn ranges(class: Class, name: &'static str, help: &'static str) -> Spec {
+    list(Key::Ranges(class), name, "CIDR,...", help)
+}

@@ -1,0 +1,220 @@
+//! The types of single settings, and how each is read from text.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use ipnet::{IpNet, Ipv4Net};
+use nat_core::{Class, Compat, Range, Side, Topology, Translate};
+use serde::{Deserialize, Serialize};
+
+/// Something that one word of a setting can be.
+pub trait Value: Sized {
+    /// The error gives the cause and the remedy.
+    fn parse(text: &str) -> Result<Self, String>;
+}
+
+/// A device name, or with a trailing `*` the start of one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DevicePattern(String);
+
+/// One way from the seed end to a shoot end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathSpec {
+    pub device: DevicePattern,
+    pub next_hop: Option<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RouteMode {
+    Manage,
+    Leave,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnMismatch {
+    Drop,
+    Warn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LockMode {
+    Auto,
+    Require,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+impl DevicePattern {
+    /// For names that are known to be valid.
+    pub(crate) fn fixed(pattern: &'static str) -> Self {
+        DevicePattern(pattern.into())
+    }
+
+    /// The name without its `*`.
+    pub fn stem(&self) -> &str {
+        self.0.trim_end_matches('*')
+    }
+
+    pub fn is_wildcard(&self) -> bool {
+        self.0.ends_with('*')
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        if self.is_wildcard() { name.starts_with(self.stem()) } else { name == self.0 }
+    }
+}
+
+impl fmt::Display for DevicePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl fmt::Display for PathSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.next_hop {
+            Some(next_hop) => write!(f, "{}@{next_hop}", self.device),
+            None => self.device.fmt(f),
+        }
+    }
+}
+
+impl Value for DevicePattern {
+    fn parse(text: &str) -> Result<Self, String> {
+        let pattern = DevicePattern(text.into());
+        let stem = text.strip_suffix('*').unwrap_or(text);
+        if let Some(stem) = text.strip_suffix('+') {
+            Err(format!("+ is iptables' wildcard; write {stem}*"))
+        } else if pattern.matches("lo") {
+            Err("it would make loopback a tunnel; name the VPN's device, such as tun0".into())
+        } else if !(1..=15).contains(&stem.len()) {
+            Err("a device name has 1 to 15 characters; name the VPN's device, such as tun0".into())
+        } else if !stem.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+            Err("not a device name; use letters, digits, - _ . and at most a * at the end".into())
+        } else {
+            Ok(pattern)
+        }
+    }
+}
+
+impl Value for PathSpec {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (device, next_hop) = text.split_once('@').map_or((text, None), |(device, hop)| (device, Some(hop.trim())));
+        let device = DevicePattern::parse(device.trim())?;
+        if device.is_wildcard() {
+            return Err("a path goes over one device; remove the *".into());
+        }
+        Ok(PathSpec { device, next_hop: next_hop.map(IpAddr::parse).transpose()? })
+    }
+}
+
+impl Value for IpAddr {
+    fn parse(text: &str) -> Result<Self, String> {
+        let address = text.trim_start_matches('[').trim_end_matches(']').parse().map(|ip: IpAddr| ip.to_canonical());
+        let address = address.ok().filter(|ip| !ip.is_unspecified() && !ip.is_multicast() && !ip.is_loopback());
+        address.ok_or_else(|| "not the address of another host; write the shoot end's address in the tunnel".into())
+    }
+}
+
+impl Value for Range {
+    fn parse(text: &str) -> Result<Self, String> {
+        let remedy = match text.contains(' ') && !text.contains('=') {
+            true => "separate ranges with commas",
+            false => "write a range such as 10.250.0.0/16, or REAL=ALIAS",
+        };
+        text.parse().map_err(|cause| format!("{cause}; {remedy}"))
+    }
+}
+
+impl Value for Class {
+    fn parse(text: &str) -> Result<Self, String> {
+        choice(text, &Class::ALL.map(|class| (class.name(), class)))
+    }
+}
+
+impl Value for (Class, Ipv4Net) {
+    fn parse(text: &str) -> Result<Self, String> {
+        let fault = || "not a class and an IPv4 range; write it as shoot-pods=245.0.0.0/8".to_string();
+        let (class, pool) = text.split_once('=').ok_or_else(fault)?;
+        match pool.parse::<Range>().map(|pool| (pool.net(), pool.pin())) {
+            Ok((IpNet::V4(pool), None)) => Ok((Class::parse(class.trim())?, pool)),
+            _ => Err(fault()),
+        }
+    }
+}
+
+impl Value for u32 {
+    fn parse(text: &str) -> Result<Self, String> {
+        let hex = text.strip_prefix("0x").or(text.strip_prefix("0X"));
+        let number = hex.map_or_else(|| text.parse(), |digits| u32::from_str_radix(digits, 16));
+        number.map_err(|_| "not a whole number below 2^32; write it in decimal, or in hex after 0x".into())
+    }
+}
+
+impl Value for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        humantime::parse_duration(text).map_err(|_| "not a duration; write it with a unit, such as 100ms or 30s".into())
+    }
+}
+
+impl Value for SocketAddr {
+    fn parse(text: &str) -> Result<Self, String> {
+        let on = |host: IpAddr, port: &str| Some(SocketAddr::new(host, port.parse().ok()?));
+        let address = match text.split_once(':') {
+            Some(("localhost", port)) => on(Ipv4Addr::LOCALHOST.into(), port),
+            // Go's spelling of "every address".
+            Some(("", port)) => on(Ipv6Addr::UNSPECIFIED.into(), port),
+            _ => text.parse().ok(),
+        };
+        address.ok_or_else(|| "not an address and a port; write it as 127.0.0.1:9470 or [::]:9470".into())
+    }
+}
+
+impl Value for bool {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "true" | "t" | "1" | "yes" | "on" => Ok(true),
+            "false" | "f" | "0" | "no" | "off" => Ok(false),
+            _ => Err("not a boolean; write true or false".into()),
+        }
+    }
+}
+
+macro_rules! choices {
+    ($($type:ty { $($word:literal => $value:ident),+ })+) => {$(
+        impl Value for $type {
+            fn parse(text: &str) -> Result<Self, String> {
+                choice(text, &[$(($word, Self::$value)),+])
+            }
+        }
+    )+};
+}
+
+choices! {
+    Side { "seed" => Seed, "shoot" => Shoot }
+    Topology { "non-ha" => NonHa, "ha" => Ha }
+    Translate { "auto" => Auto, "always" => Always, "on-overlap" => OnOverlap }
+    Compat { "vpn2" => Vpn2, "none" => None }
+    RouteMode { "manage" => Manage, "leave" => Leave }
+    OnMismatch { "drop" => Drop, "warn" => Warn }
+    LockMode { "auto" => Auto, "require" => Require, "off" => Off }
+    LogFormat { "text" => Text, "json" => Json }
+    tracing::Level { "error" => ERROR, "warn" => WARN, "info" => INFO, "debug" => DEBUG, "trace" => TRACE }
+}
+
+/// Ignores case, and how the parts of a word are joined.
+fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let plain = |word: &str| word.replace(['-', '_'], "").to_ascii_lowercase();
+    let found = choices.iter().find(|(word, _)| plain(word) == plain(text));
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
+        format!("not a known value; use one of {}", words.join(", "))
+    })
+}
