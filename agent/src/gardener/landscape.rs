@@ -115,6 +115,8 @@ impl Landscape {
     }
 
     fn add(&mut self, path: &Path, text: Result<String, ReadError>) {
+        // Files that were joined with `cat` keep their byte order marks.
+        let text = text.map(|text| if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n") } else { text });
         let file = self.files.len();
         let before = self.shoots.len() + self.seeds.len();
         let read = text.as_ref().map_err(|error| Unreadable { span: Span::default(), cause: error.to_string() });

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use annotate_snippets::{Annotation, AnnotationKind, Level, Origin, Renderer, Snippet};
+use anstream::adapter::strip_str;
 use serde::Serialize;
 
 use super::finding::Finding;
@@ -151,7 +152,10 @@ impl Report<'_> {
             };
         }
         let objects = some_of(finding.objects.iter().map(|id| escape(id.as_str())));
-        renderer.render(&[group.element(Level::NOTE.with_name("in").message(objects))])
+        let text = renderer.render(&[group.element(Level::NOTE.with_name("in").message(objects))]);
+        // A quote that follows its own origin has no path, and would get an empty heading.
+        let empty_heading = |line: &str| line.contains(":::") && strip_str(line).to_string().trim() == ":::";
+        text.lines().filter(|line| !empty_heading(line)).collect::<Vec<_>>().join("\n")
     }
 
     /// The line of a place with its value underlined, or the value alone if the line is long.

@@ -69,8 +69,12 @@ fn object(root: &Field, implied_kind: Option<&str>) -> Object {
         Some("ManagedSeed") => seed(SeedKind::ManagedSeed),
         Some(other) => {
             let kinds = ["Shoot", "Seed", "Gardenlet", "ManagedSeed"];
-            if let Some(meant) = kinds.iter().find(|known| known.eq_ignore_ascii_case(other.trim())) {
+            // Passing over a mistyped Shoot would hide it from every rule.
+            let distance = |known: &str| strsim::osa_distance(&known.to_lowercase(), &other.trim().to_lowercase());
+            if let Some(meant) = kinds.iter().find(|known| distance(known) <= usize::from(group.is_some())) {
                 kind.fault(Rule::Unreadable, format!("the kind `{other}` must be written `{meant}`"));
+            } else if group.is_some() && !other.starts_with(|first: char| first.is_ascii_alphabetic()) {
+                kind.fault(Rule::Unreadable, format!("`{other}` is not a kind"));
             }
             Object::Other
         }

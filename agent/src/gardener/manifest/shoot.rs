@@ -30,6 +30,8 @@ pub struct Shoot {
     pub ranges: Vec<Range>,
     /// Where the ranges that the spec leaves out would stand.
     pub unset: Vec<(Purpose, Place)>,
+    /// Whether `spec.networking` is there.
+    pub networking: Located<bool>,
     /// `spec.networking.type`.
     pub cni: Located<Option<String>>,
     pub overlay: Option<Located<bool>>,
@@ -92,6 +94,7 @@ impl Shoot {
             }),
             ranges: ranges(&networking, &status.get("networking"), networks.as_ref()),
             unset: unset.iter().filter(|(_, field)| !field.is_set()).map(|(of, field)| (*of, field.place())).collect(),
+            networking: networking.with(networking.is_set()),
             cni: networking.get("type").with(networking.get("type").value()),
             overlay: networks.as_ref().and_then(|_| networking.get("providerConfig.overlay.enabled").flag()),
             worker_fields: worker_fields.iter().chain(&masks).filter(|f| f.is_set()).map(Field::place).collect(),

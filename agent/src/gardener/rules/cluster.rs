@@ -146,6 +146,10 @@ fn plan_alone(ranges: &[&Range], side: Side, kind: ProblemKind) -> Option<(Probl
 
 /// These are warnings, because an operator's webhook may still fill the range in.
 fn missing(shoot: &Shoot, seed: Option<&Seed>, found: &mut Vec<Finding>) {
+    if shoot.role != Role::Workerless && !shoot.networking.value {
+        let message = "spec.networking is not set, and a shoot with workers requires it";
+        return found.push(Finding::new(Rule::RangeMissing, &shoot.networking.place, message));
+    }
     let cloud = shoot.networks.as_ref().map(|networks| networks.cloud).filter(|&cloud| cloud != Cloud::OpenStack);
     let lacks = |purpose| shoot.has(Family::V4) && shoot.of(purpose).next().is_none();
     for (purpose, place) in shoot.unset.iter().filter(|(purpose, _)| lacks(*purpose)) {
