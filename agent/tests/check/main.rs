@@ -1,0 +1,9 @@
+//! `twinat check`, and plans from manifests, through the real binary.
+
+mod input;
+mod output;
+mod providers;
+mod rules;
+mod shared;
+mod support;
+mod verdicts;
