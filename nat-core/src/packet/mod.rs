@@ -4,9 +4,10 @@ mod checksum;
 mod transport;
 
 use std::fmt;
+use std::hint::cold_path;
 
 use checksum::Change;
-use transport::{ICMP_CHECKSUM, ICMP_HEADER, TCP};
+use transport::{ICMP_CHECKSUM, ICMP_HEADER, TCP, Transport};
 
 use crate::lookup::Table;
 use crate::{Direction, Translator};
@@ -85,22 +86,23 @@ impl Translator {
     }
 
     #[inline(always)]
-    fn rewrite<const CAPTURED: bool>(&self, direction: Direction, packet: &mut [u8]) -> Result<usize, Malformed> {
+    fn rewrite<const CAPTURED: bool>(&self, direction: Direction, bytes: &mut [u8]) -> Result<usize, Malformed> {
         let (sender, receiver) = match direction {
             Direction::ToAlias(side) => (self.table(direction), self.table(Direction::ToAlias(side.other()))),
             Direction::ToReal => (self.table(direction), self.table(direction)),
         };
-        let packet = Packet::parse(packet, CAPTURED)?;
+        let packet = Packet::parse(bytes, CAPTURED)?;
         let protocol = packet.header[PROTOCOL];
-        if packet.offset == 0 {
-            if packet.announced < transport::least_header(protocol) {
+        let least_header = Transport::of(protocol).least_header();
+        if packet.offset > 0 {
+            cold_path();
+            if protocol == TCP && packet.offset < least_header {
                 return Err(Malformed::TransportHeader);
             }
-            if transport::is_icmp_error(protocol, packet.payload) {
-                return rewrite_icmp_error(packet, sender, receiver);
-            }
-        } else if protocol == TCP && packet.offset < transport::least_header(TCP) {
+        } else if packet.announced < least_header {
             return Err(Malformed::TransportHeader);
+        } else if transport::is_icmp_error(protocol, packet.payload) {
+            return rewrite_icmp_error(bytes, CAPTURED, sender, receiver);
         }
         Ok(packet.translate(sender, receiver).0)
     }
@@ -120,12 +122,12 @@ struct Packet<'a> {
 impl<'a> Packet<'a> {
     #[inline(always)]
     fn parse(bytes: &'a mut [u8], may_be_cut: bool) -> Result<Self, Malformed> {
-        if bytes.first().is_some_and(|first| first >> 4 != 4) {
-            return Err(Malformed::NotIpv4);
-        }
         let present = bytes.len();
         let (header, rest) = bytes.split_first_chunk_mut::<FIXED_HEADER>().ok_or(Malformed::Truncated)?;
-        let number = |at: usize| usize::from(u16::from_be_bytes([header[at], header[at + 1]]));
+        if header[0] >> 4 != 4 {
+            return Err(Malformed::NotIpv4);
+        }
+        let number = |at: usize| usize::from(u16::from_be_bytes(header.as_chunks().0[at / 2]));
         let header_length = usize::from(header[0] & 0xf) * 4;
         let total = match number(TOTAL_LENGTH) {
             0 if may_be_cut => usize::MAX,
@@ -161,14 +163,15 @@ impl<'a> Packet<'a> {
         // The header's checksum cancels its addresses, which leaves only the transport's checksum as a change.
         (
             replaced,
-            if offset == 0 { transport::update(header[PROTOCOL], payload, addresses) } else { Change::default() },
+            if offset == 0 { Transport::of(header[PROTOCOL]).update(payload, addresses) } else { Change::default() },
         )
     }
 }
 
 /// The quoted packet went the other way, and the ICMP checksum covers it (RFC 5508, section 4).
 #[cold]
-fn rewrite_icmp_error(packet: Packet<'_>, sender: &Table, receiver: &Table) -> Result<usize, Malformed> {
+fn rewrite_icmp_error(bytes: &mut [u8], cut: bool, sender: &Table, receiver: &Table) -> Result<usize, Malformed> {
+    let packet = Packet::parse(bytes, cut)?;
     if packet.announced < ICMP_HEADER + FIXED_HEADER {
         return Err(Malformed::Quote);
     }
