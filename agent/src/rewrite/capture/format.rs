@@ -1,0 +1,207 @@
+//! The framing of pcap and pcapng: where each record ends, and where its packet lies.
+//!
+//! Nothing else is decoded, so timestamps, options and unknown blocks pass through byte for byte.
+
+use std::ops::Range;
+
+use super::link::Link;
+
+/// libpcap's own limit for a block.
+const MAX_RECORD: usize = 16 << 20;
+const MAX_INTERFACES: usize = 65_536;
+
+const PCAP_HEADER: usize = 24;
+const SECTION_BLOCK: u32 = 0x0a0d_0d0a;
+const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
+const INTERFACE_BLOCK: u32 = 1;
+const OBSOLETE_PACKET_BLOCK: u32 = 2;
+const SIMPLE_PACKET_BLOCK: u32 = 3;
+const ENHANCED_PACKET_BLOCK: u32 = 6;
+
+/// Why the input is no capture that can be rewritten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it is empty")]
+    Empty,
+    #[error("it is neither pcap nor pcapng; for text, use --text")]
+    NotACapture,
+    #[error("it is compressed; unpack it through a pipe, as in `{0} -dc FILE | twinat translate --pcap - ...`")]
+    Compressed(&'static str),
+    #[error("its link type {0} is none of Ethernet, raw IP, loopback and Linux cooked; capture on the tunnel device")]
+    LinkType(u16),
+    #[error("its header is unusable: {0}")]
+    Header(Damage),
+}
+
+/// Why nothing can be read past some point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Damage {
+    #[error("the file is truncated")]
+    Truncated,
+    #[error("a record claims {0} bytes, and the limit is {limit} MiB", limit = MAX_RECORD >> 20)]
+    TooLong(usize),
+    #[error("a block's lengths contradict each other")]
+    Lengths,
+    #[error("a section has no byte order mark, or is not of pcapng version 1")]
+    Section,
+    #[error("a packet names the interface {0}, which no block describes")]
+    NoSuchInterface(u32),
+    #[error("a section describes more than {MAX_INTERFACES} interfaces")]
+    TooManyInterfaces,
+}
+
+pub(super) enum Format {
+    Pcap { order: Order, record_header: usize, link: Link },
+    PcapNg(Section),
+}
+
+/// A record that is all there.
+pub(super) struct Record {
+    pub length: usize,
+    pub packet: Option<(Link, Range<usize>)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Order {
+    Little,
+    Big,
+}
+
+pub(super) struct Section {
+    order: Order,
+    /// Each with its snap length, where zero is no limit.
+    interfaces: Vec<(Link, u32)>,
+}
+
+impl Format {
+    /// The format and the length of its file header. [`Damage::Truncated`] means that more bytes may help.
+    pub fn detect(bytes: &[u8]) -> Result<(Format, usize), Unreadable> {
+        let truncated = Unreadable::Header(Damage::Truncated);
+        let Some(magic) = bytes.first_chunk::<4>() else { return Err(truncated) };
+        for order in [Order::Little, Order::Big] {
+            let record_header = match order.u32(magic, 0) {
+                // Microseconds and nanoseconds.
+                0xa1b2_c3d4 | 0xa1b2_3c4d => 16,
+                // A patched libpcap that some routers still use.
+                0xa1b2_cd34 => 24,
+                SECTION_BLOCK => {
+                    let mut section = Section { order, interfaces: Vec::new() };
+                    let header = section.block(bytes).map_err(Unreadable::Header)?.ok_or(truncated)?;
+                    return Ok((Format::PcapNg(section), header.length));
+                }
+                _ => continue,
+            };
+            // The upper half of the field describes a frame check sequence.
+            let link_type = order.u32(bytes.get(..PCAP_HEADER).ok_or(truncated)?, 20) as u16;
+            return match Link::of(link_type) {
+                Link::Unknown => Err(Unreadable::LinkType(link_type)),
+                link => Ok((Format::Pcap { order, record_header, link }, PCAP_HEADER)),
+            };
+        }
+        Err(match magic {
+            [0x1f, 0x8b, ..] => Unreadable::Compressed("gzip"),
+            [0x28, 0xb5, 0x2f, 0xfd] => Unreadable::Compressed("zstd"),
+            [0x04, 0x22, 0x4d, 0x18] => Unreadable::Compressed("lz4"),
+            [0xfd, b'7', b'z', b'X'] => Unreadable::Compressed("xz"),
+            _ => Unreadable::NotACapture,
+        })
+    }
+
+    /// The record that starts `bytes`, or `None` if it is not all there yet.
+    #[inline]
+    pub fn next(&mut self, bytes: &[u8]) -> Result<Option<Record>, Damage> {
+        match *self {
+            Format::Pcap { order, record_header, link } => {
+                let Some(header) = bytes.first_chunk::<16>() else { return Ok(None) };
+                let length = record_header + within_limit(order.u32(header, 8))?;
+                Ok((length <= bytes.len()).then_some(Record { length, packet: Some((link, record_header..length)) }))
+            }
+            Format::PcapNg(ref mut section) => section.block(bytes),
+        }
+    }
+}
+
+impl Section {
+    #[inline]
+    fn block(&mut self, bytes: &[u8]) -> Result<Option<Record>, Damage> {
+        let Some(start) = bytes.first_chunk::<12>() else { return Ok(None) };
+        let kind = self.order.u32(start, 0);
+        if kind == SECTION_BLOCK {
+            let order = [Order::Little, Order::Big].into_iter().find(|order| order.u32(start, 8) == BYTE_ORDER_MAGIC);
+            self.order = order.ok_or(Damage::Section)?;
+        }
+        let order = self.order;
+        let length = within_limit(order.u32(start, 4))?;
+        let fixed = match kind {
+            SECTION_BLOCK => 24,
+            INTERFACE_BLOCK => 16,
+            ENHANCED_PACKET_BLOCK | OBSOLETE_PACKET_BLOCK => 28,
+            SIMPLE_PACKET_BLOCK => 12,
+            _ => 8,
+        };
+        if length < fixed + 4 || !length.is_multiple_of(4) {
+            return Err(Damage::Lengths);
+        }
+        let Some(block) = bytes.get(..length) else { return Ok(None) };
+        if order.u32(block, length - 4) as usize != length {
+            return Err(Damage::Lengths);
+        }
+
+        let no_packet = Ok(Some(Record { length, packet: None }));
+        let (link, captured) = match kind {
+            ENHANCED_PACKET_BLOCK => (self.interface(order.u32(block, 8))?.0, order.u32(block, 20)),
+            OBSOLETE_PACKET_BLOCK => (self.interface(order.u16(block, 8).into())?.0, order.u32(block, 20)),
+            SIMPLE_PACKET_BLOCK => match self.interface(0)? {
+                (link, 0) => (link, order.u32(block, 8)),
+                (link, snap_length) => (link, order.u32(block, 8).min(snap_length)),
+            },
+            SECTION_BLOCK if order.u16(block, 12) != 1 => return Err(Damage::Section),
+            SECTION_BLOCK => {
+                self.interfaces.clear();
+                return no_packet;
+            }
+            INTERFACE_BLOCK if self.interfaces.len() == MAX_INTERFACES => return Err(Damage::TooManyInterfaces),
+            INTERFACE_BLOCK => {
+                self.interfaces.push((Link::of(order.u16(block, 8)), order.u32(block, 12)));
+                return no_packet;
+            }
+            _ => return no_packet,
+        };
+        if captured as usize > length - fixed - 4 {
+            return Err(Damage::Lengths);
+        }
+        Ok(Some(Record { length, packet: Some((link, fixed..fixed + captured as usize)) }))
+    }
+
+    #[inline]
+    fn interface(&self, id: u32) -> Result<(Link, u32), Damage> {
+        self.interfaces.get(id as usize).copied().ok_or(Damage::NoSuchInterface(id))
+    }
+}
+
+/// The caller has checked that `bytes` reaches that far.
+impl Order {
+    #[inline]
+    fn u32(self, bytes: &[u8], at: usize) -> u32 {
+        let mut field = [0; 4];
+        field.copy_from_slice(&bytes[at..at + 4]);
+        match self {
+            Order::Little => u32::from_le_bytes(field),
+            Order::Big => u32::from_be_bytes(field),
+        }
+    }
+
+    fn u16(self, bytes: &[u8], at: usize) -> u16 {
+        let field = [bytes[at], bytes[at + 1]];
+        match self {
+            Order::Little => u16::from_le_bytes(field),
+            Order::Big => u16::from_be_bytes(field),
+        }
+    }
+}
+
+#[inline]
+fn within_limit(length: u32) -> Result<usize, Damage> {
+    let length = length as usize;
+    if length > MAX_RECORD { Err(Damage::TooLong(length)) } else { Ok(length) }
+}

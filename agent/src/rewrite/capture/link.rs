@@ -1,0 +1,105 @@
+//! Finds the addresses in a frame of each link type, and rewrites them.
+
+use nat_core::{Alias, Direction, Malformed, Translator};
+
+use super::summary::Outcome;
+
+const IPV4: u16 = 0x0800;
+const ARP: u16 = 0x0806;
+const IPV6: u16 = 0x86dd;
+/// 802.1Q, 802.1ad, and the tag that came before 802.1ad.
+const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Link {
+    /// A header that holds an EtherType.
+    Framed {
+        ether_type: u8,
+        length: u8,
+    },
+    /// IPv4 or IPv6, with no header.
+    Raw,
+    /// BSD's loopback and tun devices: an address family in either byte order.
+    Loopback,
+    Unknown,
+}
+
+impl Link {
+    /// From a number of the LINKTYPE registry.
+    pub fn of(link_type: u16) -> Link {
+        match link_type {
+            1 => Link::Framed { ether_type: 12, length: 14 },
+            113 => Link::Framed { ether_type: 14, length: 16 },
+            276 => Link::Framed { ether_type: 0, length: 20 },
+            // Older writers stored their platform's own number for raw IP, 12 or 14.
+            12 | 14 | 101 | 228 | 229 => Link::Raw,
+            0 | 108 => Link::Loopback,
+            _ => Link::Unknown,
+        }
+    }
+
+    #[inline]
+    pub fn rewrite(self, translator: &Translator, frame: &mut [u8]) -> Outcome {
+        self.replace(translator, frame).unwrap_or(Outcome::Malformed(Malformed::Truncated))
+    }
+
+    /// `None` if the frame ends too early.
+    #[inline]
+    fn replace(self, translator: &Translator, frame: &mut [u8]) -> Option<Outcome> {
+        let (mut protocol, mut start) = match self {
+            Link::Framed { ether_type, length } => (number(frame, ether_type.into())?, length.into()),
+            Link::Raw => (if frame.first()? >> 4 == 6 { IPV6 } else { IPV4 }, 0),
+            Link::Loopback if matches!(frame.first_chunk()?, [2, 0, 0, 0] | [0, 0, 0, 2]) => (IPV4, 4),
+            Link::Loopback => return Some(Outcome::NotIpv4),
+            Link::Unknown => return Some(Outcome::UnknownLink),
+        };
+        while VLAN_TAGS.contains(&protocol) {
+            protocol = number(frame, start + 2)?;
+            start += 4;
+        }
+        let packet = frame.get_mut(start..)?;
+        let packet = match protocol {
+            IPV4 => Some(packet),
+            IPV6 => tunnelled(packet),
+            ARP => return arp(translator, packet),
+            _ => None,
+        };
+        Some(packet.map_or(Outcome::NotIpv4, |packet| {
+            translator.rewrite_captured(Direction::ToReal, packet).map_or_else(Outcome::Malformed, Outcome::replaced)
+        }))
+    }
+}
+
+/// The IPv4 packet inside an IPv6 one, as an ip6tnl device sends it (RFC 2473). IPv6 has no checksum to update.
+fn tunnelled(packet: &mut [u8]) -> Option<&mut [u8]> {
+    const IPV4_INSIDE: u8 = 4;
+    const DESTINATION_OPTIONS: u8 = 60;
+    let (header, payload) = packet.split_first_chunk_mut::<40>()?;
+    match (header[6], &*payload) {
+        (IPV4_INSIDE, _) => Some(payload),
+        (DESTINATION_OPTIONS, &[IPV4_INSIDE, length, ..]) => payload.get_mut((usize::from(length) + 1) * 8..),
+        _ => None,
+    }
+}
+
+/// A tap device asks for aliases by ARP (RFC 826).
+fn arp(translator: &Translator, packet: &mut [u8]) -> Option<Outcome> {
+    let packet = packet.first_chunk_mut::<28>()?;
+    if !matches!(packet, [_, _, 0x08, 0x00, 6, 4, ..]) {
+        return Some(Outcome::NotIpv4);
+    }
+    let mut replaced = 0;
+    for sender_or_target in [14, 24] {
+        let field = packet[sender_or_target..].first_chunk_mut::<4>()?;
+        if let Some(real) = translator.to_real(Alias((*field).into())) {
+            *field = real.0.octets();
+            replaced += 1;
+        }
+    }
+    Some(Outcome::replaced(replaced))
+}
+
+#[inline]
+fn number(frame: &[u8], at: usize) -> Option<u16> {
+    frame.get(at..)?.first_chunk().copied().map(u16::from_be_bytes)
+}
