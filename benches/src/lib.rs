@@ -21,6 +21,7 @@ mod comparison;
 mod group;
 mod measure;
 mod row;
+pub mod workload;
 
 pub use comparison::Comparison;
 pub use group::Group;

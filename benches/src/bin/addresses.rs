@@ -1,0 +1,129 @@
+//! The translator against longest-prefix libraries, and its batch call against its single one.
+
+use std::cell::RefCell;
+use std::hint::black_box;
+use std::net::Ipv4Addr;
+
+use fastrand::Rng;
+use ipnet::Ipv4Net;
+use iptrie::{Ipv4Prefix, Ipv4RTrieMap};
+use nat_core::{Direction, Plan, Real, Side, Translator};
+use poptrie::Poptrie;
+use prefix_trie::PrefixMap;
+use twinat_bench::workload::{inside, scattered_plan};
+use twinat_bench::{Comparison, Group, Target, Unit, cpu_nanos_each};
+
+/// Too many for a branch predictor to learn.
+const SINGLES: usize = 1 << 17;
+/// Input and output stay in the L1 cache together.
+const BATCH: usize = 2048;
+
+fn main() -> anyhow::Result<()> {
+    let mut group = Group::new("addresses");
+    single(&mut group, 4, "4", Target::Speedup(2.0));
+    single(&mut group, 10_000, "10,000", Target::Speedup(1.0));
+    batch(&mut group, 4);
+    batch(&mut group, 8);
+    group.save()
+}
+
+fn single(group: &mut Group, count: usize, label: &str, target: Target) {
+    let plan = scattered_plan(count);
+    let translator = Translator::new(&plan);
+    let input = addresses(&plan, SINGLES);
+    let ours = |address| translator.to_alias(Side::Shoot, Real(address)).map(|alias| alias.0);
+    let expected: Vec<_> = input.iter().map(|&address| ours(address)).collect();
+
+    // The libraries get the same shortcut as ours: they store the bits to flip.
+    let flip = |real: Ipv4Net, alias: Ipv4Net| real.network().to_bits() ^ alias.network().to_bits();
+    let mut rules: Vec<_> = shoot(&plan).map(|(real, alias)| (real, flip(real, alias))).collect();
+    rules.sort_by_key(|(net, _)| std::cmp::Reverse(net.prefix_len()));
+    let apply = |address: Ipv4Addr, flip: u32| Ipv4Addr::from_bits(address.to_bits() ^ flip);
+    let poptrie: Poptrie<_, _> =
+        rules.iter().map(|&(net, flip)| ((net.addr().to_bits(), net.prefix_len()), flip)).collect();
+    let prefix_trie: PrefixMap<_, _> = rules.iter().copied().collect();
+    let iptrie = rules.iter().map(|&(net, flip)| (Ipv4Prefix::from(net), flip)).collect::<Ipv4RTrieMap<_>>().compress();
+
+    let all = (&input[..], &expected[..]);
+    // A scan of thousands of ranges gets fewer addresses, to end in time.
+    let few = if count > 100 { (&input[..2048], &expected[..2048]) } else { all };
+    group.add(
+        Comparison::new(format!("One address, {label} ranges"), Unit::cost("ns"), target)
+            .ours("twinat", each(all, ours))
+            .baseline("poptrie", each(all, |at| poptrie.lookup(at.to_bits()).map(|&flip| apply(at, flip))))
+            .baseline("prefix-trie", each(all, |at| prefix_trie.get_lpm(&at.into()).map(|(_, &flip)| apply(at, flip))))
+            .baseline("iptrie", each(all, |at| Some(apply(at, *iptrie.lookup(&at).1)).filter(|&to| to != at)))
+            .baseline(
+                "ipnet scan",
+                each(few, |at| rules.iter().find(|(net, _)| net.contains(&at)).map(|&(_, flip)| apply(at, flip))),
+            ),
+    );
+}
+
+/// Checks a contender's answers, and returns its sampler. `black_box` keeps the compiler from batching the calls.
+fn each<'a>(
+    (input, expected): (&'a [Ipv4Addr], &[Option<Ipv4Addr>]),
+    lookup: impl Fn(Ipv4Addr) -> Option<Ipv4Addr> + 'a,
+) -> impl FnMut() -> f64 + 'a {
+    assert!(input.iter().map(|&address| lookup(address)).eq(expected.iter().copied()), "the contenders disagree");
+    move || cpu_nanos_each(input.len(), || input.iter().for_each(|&at| _ = black_box(lookup(at).unwrap_or(at))))
+}
+
+fn batch(group: &mut Group, count: usize) {
+    let plan = scattered_plan(count);
+    let translator = Translator::new(&plan);
+    let input = addresses(&plan, BATCH);
+    let output = RefCell::new(input.clone());
+    let sampler = |fill: fn(&Translator, &[Ipv4Addr], &mut [Ipv4Addr])| {
+        let (translator, input, output) = (&translator, &input, &output);
+        move || cpu_nanos_each(BATCH, || fill(translator, black_box(input), black_box(&mut output.borrow_mut())))
+    };
+    let batch: fn(&_, &_, &mut _) = |translator, input, output| {
+        Translator::translate_batch(translator, Direction::ToAlias(Side::Shoot), input, output);
+    };
+
+    let (mut batched, mut looped) = (input.clone(), input.clone());
+    batch(&translator, &input, &mut batched);
+    scalar_loop(&translator, &input, &mut looped);
+    assert!(batched == looped && batched != input, "the contenders disagree");
+
+    group.add(
+        Comparison::new(format!("Batch, per address, {count} ranges"), Unit::cost("ns"), Target::Speedup(4.0))
+            .ours("twinat", sampler(batch))
+            .baseline("scalar loop", sampler(scalar_loop))
+            .reference("that loop, vectorised by the compiler", sampler(free_loop))
+            .reference("memcpy", sampler(|_, input, output| output.copy_from_slice(input))),
+    );
+}
+
+/// One call for each address.
+fn scalar_loop(translator: &Translator, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
+    for (&from, to) in input.iter().zip(output) {
+        *to = translator.to_alias(Side::Shoot, Real(from)).map_or(from, |alias| alias.0);
+        black_box(());
+    }
+}
+
+/// Without the barrier, the compiler turns the same loop into SIMD of the build's own instruction set.
+fn free_loop(translator: &Translator, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
+    for (&from, to) in input.iter().zip(output) {
+        *to = translator.to_alias(Side::Shoot, Real(from)).map_or(from, |alias| alias.0);
+    }
+}
+
+fn shoot(plan: &Plan) -> impl Iterator<Item = (Ipv4Net, Ipv4Net)> {
+    plan.mappings()
+        .iter()
+        .filter(|mapping| mapping.class.side() == Side::Shoot)
+        .map(|mapping| (mapping.real, mapping.alias))
+}
+
+/// Each from a random range, but one in eight from anywhere.
+fn addresses(plan: &Plan, count: usize) -> Vec<Ipv4Addr> {
+    let (rng, ranges) = (&mut Rng::with_seed(1), shoot(plan).collect::<Vec<_>>());
+    let mut address = |_| {
+        let range = if rng.u8(..8) == 0 { Ipv4Net::default() } else { ranges[rng.usize(..ranges.len())].0 };
+        inside(rng, range)
+    };
+    (0..count).map(&mut address).collect()
+}
