@@ -1,8 +1,11 @@
 //! The twinat agent. The binary is the product: this library has no stable interface.
 
 pub mod commands;
+pub mod desired;
 pub mod gardener;
 pub mod input;
+pub mod network;
 pub mod output;
 pub mod rewrite;
 pub mod settings;
+pub mod status;

@@ -1,6 +1,7 @@
 //! The command line: one file per command.
 
 mod check;
+mod plan;
 mod translate;
 
 use std::io::{self, Write};
@@ -21,6 +22,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Plan(plan::Args),
     Translate(translate::Args),
     Check(check::Args),
 }
@@ -28,6 +30,7 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Command::Plan(args) => plan::run(args),
             Command::Translate(args) => translate::run(args),
             Command::Check(args) => check::run(args),
         }

@@ -78,6 +78,15 @@ impl Given {
         text
     }
 
+    /// The same as JSON, which a config file may be too.
+    pub fn to_json(&self) -> Value {
+        let value = |key: Key, words: &[String]| match key.spec().shape {
+            Shape::List => Value::from(words),
+            Shape::One | Shape::Switch => Value::from(words.last().cloned()),
+        };
+        self.entries().map(|(key, words)| (key.to_string(), value(key, words))).collect()
+    }
+
     pub(crate) fn unreadable(name: &str, cause: impl std::fmt::Display) -> Self {
         Given { faults: vec![format!("cannot use the config {name}: {cause}")], incomplete: true, ..Given::default() }
     }

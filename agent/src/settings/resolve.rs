@@ -29,10 +29,20 @@ impl Given {
         reader.finish(plan.map(|plan| Planned { request, plan }))
     }
 
+    /// The plan, and which end this is.
+    pub fn plan_for_side(&self) -> Result<(Planned, Side), BadInput> {
+        let mut reader = Reader { given: self, faults: self.faults.clone() };
+        let (request, plan) = reader.plan();
+        reader.require_side();
+        let side = reader.end(&request, plan.clone(), false).map(|settings| settings.side);
+        reader.finish(plan.map(|plan| Planned { request, plan }).zip(side))
+    }
+
     /// Everything that one end needs.
     pub fn settings(&self) -> Result<Settings, BadInput> {
         let mut reader = Reader { given: self, faults: self.faults.clone() };
         let (request, plan) = reader.plan();
+        reader.require_side();
         let settings = reader.end(&request, plan, true);
         reader.finish(settings)
     }
@@ -67,12 +77,15 @@ impl Reader<'_> {
         (request, plan.ok())
     }
 
+    fn require_side(&mut self) {
+        if !self.given.incomplete && !self.is_set(Key::Side) {
+            self.refuse(Key::Side, "", "it is not given; say which end this is, seed or shoot");
+        }
+    }
+
     fn end(&mut self, request: &Request, plan: Option<Plan>, required: bool) -> Option<Settings> {
         let required = required && !self.given.incomplete;
         let side = self.one(Key::Side);
-        if required && !self.is_set(Key::Side) {
-            self.refuse(Key::Side, "", "it is not given; say which end this is, seed or shoot");
-        }
         let paths = self.paths(side);
         let tunnels = self.tunnels(request, &paths, required);
         let seconds = Duration::from_secs;

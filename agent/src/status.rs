@@ -1,0 +1,188 @@
+//! What an agent says about itself: the JSON of `/status`, and the source of every metric.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::Ipv4Net;
+use nat_core::{Class, ClassRange, Mapping, Overlap, Plan, Side, Topology};
+use serde::{Deserialize, Serialize};
+
+use crate::desired::DropReason;
+use crate::settings::LockMode;
+
+/// The state of one end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub side: Side,
+    pub topology: Topology,
+    /// This end's rules were applied and read back, and it may forward.
+    pub ready: bool,
+    /// Why it is not ready.
+    pub faults: Vec<String>,
+    /// What is doubtful in the namespace.
+    pub warnings: Vec<String>,
+    pub plan: PlanReport,
+    /// The settings in force, in the config file's format.
+    pub settings: serde_json::Value,
+    pub lock: LockReport,
+    pub last_repair: Option<Repair>,
+    /// Why the config file is not in force.
+    pub reload_error: Option<String>,
+    pub peer: PeerReport,
+    pub paths: Vec<PathReport>,
+    /// HA shoot end: the way back to each seed end.
+    pub learned: Vec<LearnedReport>,
+    #[serde(flatten)]
+    pub readings: Readings,
+}
+
+/// A plan as `plan -o json` prints it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlanReport {
+    pub id: String,
+    pub translate: bool,
+    pub reason: String,
+    pub overlaps: Vec<Overlap>,
+    pub mappings: Vec<Mapping>,
+    pub ranges: Vec<ClassRange>,
+    pub pools: BTreeMap<Class, Ipv4Net>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LockReport {
+    pub mode: LockMode,
+    pub held: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Repair {
+    /// Seconds since 1970.
+    pub time: f64,
+    /// What was found wrong.
+    pub damage: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PeerState {
+    #[default]
+    Silent,
+    Agree,
+    Mismatch,
+}
+
+/// The other end, or in HA all of them: the worst state that any reports.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PeerReport {
+    pub state: PeerState,
+    /// The agents that are heard, once for each address.
+    pub peers: Vec<PeerEnd>,
+    /// Seed end: the aliases to which new connections are refused.
+    pub refused: Vec<Ipv4Net>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PeerEnd {
+    pub address: IpAddr,
+    pub state: PeerState,
+    pub plan_id: String,
+    pub translate: bool,
+    /// Why a shoot end is unready. This is the shoot's own text, escaped.
+    pub unready: Option<String>,
+    /// The first few.
+    pub conflicts: Vec<Conflict>,
+}
+
+/// Aliases that stand for different real addresses at the two ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Conflict {
+    pub alias: Ipv4Net,
+    /// What the seed end takes them for.
+    pub seed: Ipv4Net,
+    /// What the shoot end takes them for.
+    pub shoot: Ipv4Net,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PathReport {
+    pub path: String,
+    pub up: bool,
+    pub active: bool,
+    pub rtt_seconds: Option<f64>,
+    /// How often the route moved to this path because another failed.
+    pub failovers: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LearnedReport {
+    pub address: IpAddr,
+    pub device: String,
+    pub next_hop: Option<IpAddr>,
+}
+
+/// What the kernel counts, read at the time of asking.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Readings {
+    pub connections: Vec<ConnectionCount>,
+    pub drops: BTreeMap<DropReason, u64>,
+    pub tunnels: Vec<TunnelReport>,
+    pub conntrack: Option<ConntrackUse>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ConnectionCount {
+    pub class: Class,
+    /// `None` where a plan is so large that connections are counted by class.
+    pub real: Option<Ipv4Net>,
+    pub total: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TunnelReport {
+    pub device: String,
+    pub up: bool,
+    pub mtu: u32,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ConntrackUse {
+    pub entries: u32,
+    pub limit: u32,
+}
+
+impl PlanReport {
+    pub fn new(plan: &Plan) -> Self {
+        PlanReport {
+            id: plan.id().to_string(),
+            translate: plan.translates(),
+            reason: plan.reason().to_string(),
+            overlaps: plan.overlaps().into(),
+            mappings: plan.mappings().into(),
+            ranges: plan.ranges().into(),
+            pools: plan.pools().collect(),
+            warnings: plan.warnings().iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+impl PeerState {
+    pub const ALL: [PeerState; 3] = [PeerState::Agree, PeerState::Mismatch, PeerState::Silent];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            PeerState::Silent => "silent",
+            PeerState::Agree => "agree",
+            PeerState::Mismatch => "mismatch",
+        }
+    }
+}
+
+impl std::fmt::Display for Conflict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} is {} at the seed end, but {} at the shoot end", self.alias, self.seed, self.shoot)
+    }
+}
