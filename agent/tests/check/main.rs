@@ -2,6 +2,7 @@
 
 mod input;
 mod output;
+mod plan;
 mod providers;
 mod rules;
 mod shared;
