@@ -45,8 +45,8 @@ test: deps $(TEST_PREREQUISITES) ## Run every test, or those whose name holds TE
 	$(CARGO) build --locked --workspace --all-targets
 	$(CARGO) test --locked --workspace --no-fail-fast $(ROOT_RUNNER) -- --test-threads $(TEST_THREADS) $(TEST)
 
-chaos: lab ## Break things at random under load: FAULTS per topology, from SEED
-	@$(AS_ROOT) $(TARGET_DIR)/debug/chaos $(or $(FAULTS),100) $(SEED)
+chaos: lab ## Break things at random under load: FAULTS per scenario, from SEED
+	@$(AS_ROOT) $(TARGET_DIR)/debug/chaos $(or $(FAULTS),50) $(SEED)
 
 lint: deps ## Check the formatting, and run clippy
 	$(CARGO) fmt --all --check

@@ -9,8 +9,10 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
+use crate::end::Side;
 use crate::http::{Metrics, Response};
 use crate::netns::Netns;
+use crate::networks::Networks;
 use crate::process::{Outcome, Process};
 use crate::scratch::Scratch;
 use crate::settings::Settings;
@@ -69,6 +71,16 @@ impl AgentBuilder {
         self
     }
 
+    /// Hands the side, the topology and `networks` over in vpn2's variables, as a Gardener pod has them, and drops
+    /// all other settings.
+    pub fn vpn2_environment(self, side: Side, networks: &Networks, ha: bool) -> Self {
+        let agent = self.change(|_| Settings::default()).envs(networks.vpn2_variables()).envs([("IS_HA", ha)]);
+        match side {
+            Side::Seed => agent.set("side", "seed"),
+            Side::Shoot => agent.envs([("IS_SHOOT_CLIENT", true)]),
+        }
+    }
+
     /// Hands the settings over in a config file instead of flags, which allows [`Agent::reconfigure`].
     pub fn config_file(mut self) -> Self {
         self.in_file = true;
@@ -124,6 +136,12 @@ impl AgentBuilder {
     pub fn run(&self, words: &[&str]) -> Outcome {
         let folder = self.write_config();
         Outcome::of(self.command(words, folder.as_ref()), "")
+    }
+
+    /// What `twinat plan -o json` says about these settings.
+    #[track_caller]
+    pub fn plan(&self) -> serde_json::Value {
+        serde_json::from_str(&self.run(&["plan", "-o", "json"]).success()).expect("`plan -o json` prints JSON")
     }
 
     fn write_config(&self) -> Option<Scratch> {
@@ -227,8 +245,7 @@ impl Agent {
     #[track_caller]
     pub fn reconfigure(&mut self, change: impl FnOnce(Settings) -> Settings) {
         self.builder.settings = change(self.settings());
-        let plan = self.builder.run(&["plan", "-o", "json"]).success();
-        let plan: serde_json::Value = serde_json::from_str(&plan).expect("`plan -o json` prints JSON");
+        let plan = self.builder.plan();
         let reloads = self.metrics().count("config_reloads_total", &[]);
         self.folder().write(CONFIG, self.builder.settings.yaml());
         self.wait_for_count("config_reloads_total", &[], reloads + 1);

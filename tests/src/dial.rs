@@ -130,6 +130,14 @@ impl Dialer {
         }
     }
 
+    /// Panics unless the host `shoot` answers, at the very address that was dialled.
+    #[track_caller]
+    pub fn assert_reaches_shoot(&self, address: impl ToString) {
+        let address = ip(address);
+        let reached = self.ask(address).map(|greeting| (greeting.host, greeting.local)).map_err(|error| error.kind());
+        assert_eq!(reached, Ok(("shoot".to_owned(), address)), "{} dialled {address}", self.netns.name());
+    }
+
     /// Panics if any host answers at `address` within a brief wait.
     #[track_caller]
     pub fn assert_unreachable(&self, address: impl ToString) {

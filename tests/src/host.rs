@@ -35,6 +35,11 @@ pub struct Greeting {
 }
 
 impl Greeting {
+    /// The greeting of `host`, reached at `local` from `peer`.
+    pub fn new(host: &str, local: impl ToString, peer: impl ToString) -> Self {
+        Self { host: host.to_owned(), local: crate::ip(local), peer: crate::ip(peer) }
+    }
+
     /// Reads the line that a host sent.
     pub fn parse(line: &[u8]) -> io::Result<Self> {
         let line = String::from_utf8_lossy(line);

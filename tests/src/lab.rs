@@ -9,7 +9,7 @@ use crate::netns::Netns;
 use crate::networks::{Networks, addresses_at};
 use crate::openvpn::{self, OpenVpn};
 use crate::scratch::Scratch;
-use crate::wait::wait_until;
+use crate::wait::{wait_for, wait_until};
 
 /// An address family.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -199,6 +199,7 @@ impl Lab {
             for seed in &self.seeds {
                 seed.proxy().wait_for_host(target, "shoot");
             }
+            agents.seeds.iter().for_each(|seed| seed.wait_for_count("path_up", &[], self.paths().count() as u64));
         }
         agents
     }
@@ -214,6 +215,17 @@ impl Lab {
     /// The `--path` value for the way through `server` to the shoot end number `shoot`.
     pub fn path(&self, server: usize, shoot: usize) -> String {
         format!("tap{server}@{}", self.tunnel_address(Side::Shoot, shoot, server))
+    }
+
+    /// In HA: the server and the shoot end that `seed` routes through, by its kernel's routes.
+    #[track_caller]
+    pub fn route_of(&self, seed: &End) -> (usize, usize) {
+        wait_for(&format!("a route from {} to a shoot end", seed.name()), || {
+            let routes = seed.twinat_routes().join("\n");
+            self.paths().find(|&(server, shoot)| {
+                routes.contains(&format!(" {} dev tap{server} ", self.tunnel_address(Side::Shoot, shoot, server)))
+            })
+        })
     }
 
     /// Silently drops, or passes again, all that an HA server sends and receives.

@@ -25,6 +25,8 @@
 
 mod agent;
 mod capture;
+pub mod chaos;
+mod damage;
 mod dial;
 mod end;
 mod host;
@@ -33,6 +35,7 @@ mod lab;
 mod load;
 mod netns;
 mod networks;
+mod nftables;
 mod openvpn;
 pub mod packet;
 mod process;
@@ -44,6 +47,7 @@ mod wait;
 
 pub use agent::{Agent, AgentBuilder, twinat_binary};
 pub use capture::{Capture, Captured};
+pub use damage::Damage;
 pub use dial::{Connection, Dialer, PROXY_GID};
 pub use end::{Bare, End, Side};
 pub use host::{DOWNLOAD_PORT, ECHO_PORT, Greeting, Host};
@@ -51,7 +55,8 @@ pub use http::{Metrics, Response};
 pub use lab::{Agents, Family, Lab, LabBuilder};
 pub use load::{Load, Pulse, PulseReport, Tally};
 pub use netns::Netns;
-pub use networks::{Mapping, Networks, in_pool, ip, net};
+pub use networks::{Mapping, Networks, in_pool, ip, net, socket_address};
+pub use nftables::kernel_can_lock_tables;
 pub use nix::sys::signal::Signal;
 pub use openvpn::OpenVpn;
 pub use process::{Outcome, Process};

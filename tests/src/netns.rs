@@ -58,6 +58,14 @@ impl Netns {
         netns
     }
 
+    /// The namespace that a process of the lab's made for itself.
+    pub fn of_process(name: &str, process: &Process) -> Self {
+        let identity = |path: &str| std::fs::read_link(path).expect("reading a process's namespace");
+        let path = format!("/proc/{}/ns/net", process.pid());
+        assert_ne!(identity(&path), identity("/proc/self/ns/net"), "{name} is the machine's own namespace");
+        Self { name: name.into(), handle: Arc::new(File::open(path).expect("opening a process's namespace")) }
+    }
+
     /// The name given to [`Netns::new`].
     pub fn name(&self) -> &str {
         &self.name

@@ -3,7 +3,7 @@
 //! The aliases are worked out here, apart from nat-core, so that the lab is a second opinion on the plan.
 
 use std::cmp::Reverse;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use ipnet::{IpNet, Ipv4Net};
 
@@ -12,6 +12,12 @@ use ipnet::{IpNet, Ipv4Net};
 pub fn ip(text: impl ToString) -> IpAddr {
     let text = text.to_string();
     text.parse().unwrap_or_else(|_| panic!("{text:?} is no address"))
+}
+
+/// An address that a test spelled out, with a port.
+#[track_caller]
+pub fn socket_address(address: impl ToString, port: u16) -> SocketAddr {
+    SocketAddr::new(ip(address), port)
 }
 
 /// Parses a range that a test spelled out.

@@ -1,0 +1,153 @@
+//! twinat beside other software: vpn2 at the far end or in the same namespace, and foreign NAT and routes.
+
+use std::io::Read;
+
+use twinat_lab::*;
+
+#[test]
+fn twinat_at_the_seed_works_with_vpn2_at_the_shoot() {
+    assert_mixed_ends_work(Side::Seed);
+}
+
+#[test]
+fn twinat_at_the_shoot_works_with_vpn2_at_the_seed() {
+    assert_mixed_ends_work(Side::Shoot);
+}
+
+#[test]
+fn twinat_joins_and_leaves_vpn2_in_the_same_namespace() {
+    for iptables in [Iptables::Legacy, Iptables::Nft] {
+        let lab = Lab::builder().build();
+        let (ends, proxy) = ([lab.seed(), lab.shoot()], lab.seed().proxy());
+        ends.iter().for_each(|end| end.install_vpn2(iptables));
+        let theirs = || {
+            ends.map(|end| {
+                let routes = end.routes().into_iter().filter(|route| !end.twinat_routes().contains(route));
+                (iptables.list(end), routes.collect::<Vec<_>>())
+            })
+        };
+        let before = theirs();
+        let idle = proxy.connect("10.100.23.42").unwrap();
+        let busy = Pulse::start(proxy.connect("10.250.9.1").unwrap());
+        let mut download = Connection::over(proxy.tcp("10.96.0.1", DOWNLOAD_PORT).unwrap()).unwrap();
+        let mut assert_all_flows = || {
+            // First, because it sends nothing of its own that could mark it as a tunnel connection.
+            download.stream.set_nonblocking(true).unwrap();
+            let _ = download.stream.read_to_end(&mut Vec::new());
+            download.stream.set_nonblocking(false).unwrap();
+            download.stream.read_exact(&mut [0; 20]).expect("the download stalled");
+            idle.assert_alive();
+            busy.assert_alive();
+            proxy.assert_reaches_shoot("10.100.23.42");
+            assert_eq!(lab.seed().client().who("10.100.23.42"), "seed-end");
+            assert_eq!(theirs(), before);
+        };
+
+        let agents = ends.map(|end| end.agent().vpn2_environment(end.side(), lab.networks(), false).start());
+        assert_all_flows();
+        assert!(agents.iter().all(|agent| agent.metrics().count("conntrack_deleted_total", &[]) == 0));
+        assert!(agents.iter().all(|agent| agent.metrics().count("connections_total", &[]) > 0), "ours run first");
+
+        drop(agents);
+        ends.iter().for_each(|end| drop(end.twinat(["cleanup"]).success()));
+        assert_all_flows();
+    }
+}
+
+#[test]
+fn a_catch_all_masquerade_does_not_take_the_flow_first() {
+    let in_nftables = |end: &End| {
+        end.nft("table ip cni { chain out { type nat hook postrouting priority srcnat; oifname != lo masquerade; }; }");
+    };
+    let in_iptables = |end: &End| drop(end.run("iptables-legacy -w -t nat -A POSTROUTING ! -o lo -j MASQUERADE"));
+    for add in [&in_nftables as &dyn Fn(&End), &in_iptables] {
+        for comes_first in [true, false] {
+            let lab = Lab::builder().build();
+            let (pod, _) = lab.add_seed_pod();
+            let add = || [lab.seed(), lab.shoot()].map(add);
+            comes_first.then(add);
+            let _agents = lab.start_agents();
+            (!comes_first).then(add);
+
+            let mut capture = lab.seed().capture();
+            lab.seed().proxy().assert_reaches_shoot("10.100.23.42");
+            assert_eq!(pod.client().who("244.0.23.42"), "shoot");
+            let syns =
+                capture.take_on("tun0").into_iter().filter(|p| p.outgoing && p.tcp().is_some_and(|tcp| tcp.syn()));
+            assert_eq!(syns.map(|syn| syn.source).collect::<Vec<_>>(), ["241.100.23.42", "241.100.23.41"].map(ip));
+            assert_eq!(pod.client().ask("10.100.9.9").unwrap().peer, lab.seed().address(), "theirs still applies");
+        }
+    }
+}
+
+#[test]
+fn an_address_or_a_route_inside_a_pool_is_reported_with_its_remedy() {
+    for (squatter, named) in
+        [("address add 242.1.2.3/32 dev eth0", "242.1.2.3"), ("route add 243.7.0.0/16 dev eth0", "243.7.0.0/16")]
+    {
+        let seed = Bare::seed();
+        let clean = seed.agent().once();
+        assert!(clean.succeeded() && !clean.stderr.contains("--pool"), "{clean:?}");
+
+        seed.ip(squatter);
+        let agent = seed.agent().spawn();
+        agent.wait_for_log("--pool");
+        assert!(agent.log().contains(named), "{}", agent.log());
+    }
+}
+
+#[test]
+fn a_moved_pool_carries_traffic_and_frees_the_old_one() {
+    let lab = Lab::builder().iroutes("iroute 245.0.0.0 255.0.0.0").build();
+    lab.decoy().answer_for([net("242.0.0.0/8")]);
+    let _agents = lab.start_agents_with(|agent| agent.set("pool", "shoot-nodes=245.0.0.0/8"));
+    lab.seed().proxy().assert_reaches_shoot("10.250.9.1");
+    assert_eq!(lab.seed().client().ask("245.0.1.1").unwrap().local, ip("10.250.9.1"));
+    assert_eq!(lab.seed().client().who("242.0.1.1"), "decoy");
+}
+
+#[test]
+fn a_real_range_that_holds_the_transport_is_reported_and_never_routed() {
+    let networks = Networks::new("10.100.0.0/16", "10.200.0.0/16", "", "198.51.0.0/16");
+    let lab = Lab::builder().networks(networks).build();
+    let _shoot = lab.shoot().agent().set("translate", "on-overlap").start();
+    let seed = lab.seed().agent().set("translate", "on-overlap").spawn();
+    seed.wait_for_log("--translate always");
+    lab.seed().proxy().wait_for_host("10.200.0.9", "shoot");
+    assert!(!lab.seed().twinat_routes().concat().contains("198.51."), "{:?}", lab.seed().twinat_routes());
+}
+
+#[test]
+fn routes_may_be_left_to_someone_else() {
+    let lab = Lab::builder().build();
+    let _agents = lab.start_agents_with(|agent| agent.set("routes", "leave"));
+    assert_eq!([lab.seed().twinat_routes(), lab.shoot().twinat_routes()].concat(), [""; 0]);
+    lab.seed().proxy().assert_unreachable("10.100.23.42");
+
+    for end in [lab.seed(), lab.shoot()] {
+        Vpn2::new(end.side(), lab.networks()).install_routes(end);
+    }
+    lab.seed().proxy().assert_reaches_shoot("10.100.23.42");
+}
+
+fn assert_mixed_ends_work(ours: Side) {
+    let networks =
+        Networks::new("100.96.0.0/11", "100.96.0.0/11", "100.64.0.0/13", "10.1.7.0/24,10.2.0.0/19,10.1.3.0/24");
+    for iptables in [Iptables::Legacy, Iptables::Nft] {
+        let lab = Lab::builder().networks(networks.clone()).build();
+        let (twinat, vpn2) = if ours == Side::Seed { (lab.seed(), lab.shoot()) } else { (lab.shoot(), lab.seed()) };
+        let proxy = lab.seed().proxy();
+        vpn2.install_vpn2(iptables);
+        assert!(!proxy.clone().impatient().ask("10.1.3.1").is_ok_and(|greeting| greeting.host == "shoot"));
+
+        let agent = twinat.agent().vpn2_environment(ours, &networks, false).start();
+        for target in ["100.96.23.42", "100.127.255.255", "100.64.0.1", "10.1.7.1", "10.2.31.255", "10.1.3.1"] {
+            let connection = proxy.connect(target).unwrap();
+            assert_eq!(connection.greeting, Greeting::new("shoot", target, lab.shoot().address()));
+            connection.echo(100_000).unwrap();
+            assert_eq!(proxy.ask_udp(target, &[1; 8192]).unwrap(), connection.greeting);
+        }
+        agent.wait_for_peer("silent");
+        assert!(agent.is_ready());
+    }
+}

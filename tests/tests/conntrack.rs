@@ -1,0 +1,186 @@
+//! Tracked connections that disagree with the plan go, and all others stay.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::thread;
+
+use twinat_lab::*;
+
+#[test]
+fn a_fixed_port_udp_flow_from_before_the_start_recovers() {
+    for late in [Side::Seed, Side::Shoot] {
+        let lab = Lab::builder().build();
+        let (early, late) = if late == Side::Seed { (lab.shoot(), lab.seed()) } else { (lab.seed(), lab.shoot()) };
+        late.enable_conntrack();
+        let _early = early.agent().start();
+        let flow = lab.seed().proxy().impatient().udp("10.250.9.1", ECHO_PORT).unwrap();
+        assert!(!Dialer::exchange(&flow, b"early").is_ok_and(|greeting| greeting.host == "shoot"));
+        assert!(has_entry(late, &flow), "the stale entry is the point of this test");
+
+        let _late = late.agent().start();
+        let visits = lab.decoy().visits();
+        wait_for_shoot(&flow, "10.250.9.1");
+        assert_eq!(lab.decoy().visits(), visits);
+    }
+}
+
+#[test]
+fn a_pending_syn_from_before_the_start_recovers() {
+    for late in [Side::Seed, Side::Shoot] {
+        let lab = Lab::builder().build();
+        let (early, late) = if late == Side::Seed { (lab.shoot(), lab.seed()) } else { (lab.seed(), lab.shoot()) };
+        late.enable_conntrack();
+        lab.decoy().nft("table ip deaf { chain input { type filter hook input priority 0; tcp dport 7000 drop; }; }");
+        let _early = early.agent().start();
+        let proxy = lab.seed().proxy().source("10.100.23.42", 20_000);
+        thread::scope(|scope| {
+            let pending = scope.spawn(|| proxy.ask("10.250.9.1"));
+            wait_until("the SYN to be tracked", || late.conntrack().concat().contains("sport=20000"));
+            let _late = late.agent().start();
+            assert_eq!(pending.join().unwrap().unwrap().host, "shoot");
+        });
+    }
+}
+
+#[test]
+fn a_udp_flow_follows_its_mapping_when_that_moves() {
+    let lab = Lab::builder().build();
+    lab.shoot_hosts().answer_for([net("10.251.0.0/16")]);
+    let mut agents = lab.start_agents_with(AgentBuilder::config_file);
+    let proxy = lab.seed().proxy();
+    let flow = proxy.clone().impatient().udp("10.250.9.1", ECHO_PORT).unwrap();
+    wait_for_shoot(&flow, "10.250.9.1");
+    let unaffected = proxy.connect("10.100.23.42").unwrap();
+
+    for agent in [&mut agents.seeds[0], &mut agents.shoots[0]] {
+        agent.reconfigure(|settings| settings.set("shoot-nodes", "10.250.8.0/22,10.251.0.0/16"));
+        agent.wait_for_count("conntrack_deleted_total", &[], 1);
+    }
+    let mut capture = lab.seed().capture();
+    wait_for_shoot(&flow, "10.250.9.1");
+    assert!(capture.take_on("tun0").iter().any(|packet| packet.destination == ip("242.1.1.1")));
+    unaffected.assert_alive();
+    assert_eq!(agents.seeds[0].metrics().count("conntrack_deleted_total", &[]), 1);
+}
+
+#[test]
+fn the_seeds_own_flows_to_the_same_addresses_are_never_swept() {
+    let seed = Bare::seed();
+    let tun = seed.tun();
+    seed.enable_conntrack();
+    let connection = seed.client().connect("10.100.9.9").unwrap();
+    let [ours, proxys] = [seed.client(), seed.proxy()].map(|dialer| dialer.udp("10.100.9.9", ECHO_PORT).unwrap());
+    for flow in [&ours, &proxys] {
+        assert_eq!(Dialer::exchange(flow, b"early").unwrap().host, "decoy");
+    }
+
+    let agent = seed.agent().start();
+    wait_until("the proxy's flow to enter the tunnel", || {
+        let _ = proxys.send(b"late");
+        tun.receive(brief(), |packet| packet.carries("late")).is_some()
+    });
+    assert!(agent.metrics().count("dropped_packets_total", &[("reason", "untranslated")]) > 0);
+    agent.wait_for_count("conntrack_deleted_total", &[], 1);
+    assert_eq!(agent.metrics().count("conntrack_deleted_total", &[]), 1);
+    assert!(has_entry(&seed, &ours));
+    connection.assert_alive();
+    assert_eq!(seed.cluster.visits().len(), 3);
+}
+
+#[test]
+fn among_a_hundred_thousand_entries_only_the_wrong_ones_go() {
+    let shoot = Bare::shoot();
+    let tun = shoot.tun();
+    shoot.cluster.nft("table ip deaf { chain input { type filter hook input priority 0; udp dport 9 drop; }; }");
+    let mut agent = shoot.agent().config_file().start();
+    shoot.set_sysctl("net.netfilter.nf_conntrack_udp_timeout", "3600");
+    // The limit follows the machine's memory, and a namespace cannot raise it.
+    let total = 100_000.min(shoot.sysctl("net.netfilter.nf_conntrack_max").parse::<u32>().unwrap() / 2);
+    let wrong = total / 10;
+    for flow in 0..total {
+        let alias = if flow < wrong { 242 << 24 | (flow % 1000) } else { 244 << 24 | 0x1000 | (flow % 1000) };
+        let from = socket_address("241.100.23.42", 10_000 + (flow / 1000) as u16);
+        tun.send(&packet::udp(from, socket_address(Ipv4Addr::from(alias), 9), &[]));
+    }
+    let count = |alias: &str| shoot.conntrack().iter().filter(|entry| entry.contains(alias)).count() as u32;
+    assert_eq!((count("dst=242."), count("dst=244.")), (wrong, total - wrong));
+    let peak = agent.memory_kib("VmHWM");
+
+    agent.restart(Signal::SIGKILL);
+    assert_eq!(agent.metrics().count("conntrack_deleted_total", &[]), 0);
+    assert!(agent.metrics().count("conntrack_entries", &[]) >= total.into());
+
+    agent.reconfigure(|settings| settings.set("shoot-nodes", "10.250.8.0/22,10.251.0.0/16"));
+    agent.wait_for_count("conntrack_deleted_total", &[], wrong.into());
+    assert_eq!((count("dst=242."), count("dst=244.")), (0, total - wrong));
+    assert_eq!(agent.metrics().count("conntrack_deleted_total", &[]), u64::from(wrong));
+    // The dump alone is over 20 MiB.
+    assert!(agent.memory_kib("VmHWM") < peak + 8192, "the sweep does not stream");
+}
+
+#[test]
+fn an_out_of_window_segment_neither_resets_the_flow_nor_leaks() {
+    let lab = Lab::builder().build();
+    let (pod, _) = lab.add_seed_pod();
+    let _agents = lab.start_agents();
+    let mut at_hosts = [lab.shoot_hosts().capture(), pod.capture()];
+    let mut at_ends = [lab.seed().capture(), lab.shoot().capture()];
+    let connection = pod.client().connect("244.0.9.9").unwrap();
+    connection.assert_alive();
+
+    // The last segment that was sent over each link, again, far out of its window.
+    let packets: Vec<_> = at_hosts.iter_mut().chain(&mut at_ends).map(Capture::take).collect();
+    let senders: [(&Netns, &str, [u8; 6]); 4] = [
+        (lab.shoot_hosts(), "end0", lab.shoot().mac("eth0")),
+        (&pod, "eth0", lab.seed().mac("pod0")),
+        (lab.seed(), "tun0", [0; 6]),
+        (lab.shoot(), "tun0", [0; 6]),
+    ];
+    for ((sender, device, mac), packets) in senders.into_iter().zip(&packets) {
+        let last = packets.iter().rfind(|p| p.outgoing && p.device == device && p.tcp().is_some()).unwrap();
+        let tcp = last.tcp().unwrap();
+        let from = socket_address(last.source, tcp.source_port());
+        let stray = packet::tcp(from, socket_address(last.destination, tcp.destination_port()), b"stray", |header| {
+            header.ack = true;
+            header.sequence_number = tcp.sequence_number().wrapping_add(1 << 30);
+            header.acknowledgment_number = tcp.acknowledgment_number();
+        });
+        sender.inject_to(device, mac, &stray);
+        thread::sleep(brief() / 4);
+        connection.assert_alive();
+    }
+    for packet in at_ends.iter_mut().flat_map(Capture::take).filter(|packet| packet.source.is_ipv4()) {
+        assert!(!packet.tcp().is_some_and(|tcp| tcp.rst()), "{packet:?}");
+        match packet.device.as_str() {
+            "tun0" => assert!(in_pool(packet.source) && in_pool(packet.destination), "{packet:?}"),
+            "pod0" => {}
+            _ => assert!(!packet.has_alias(), "{packet:?}"),
+        }
+    }
+}
+
+#[test]
+fn unrelated_invalid_traffic_still_passes() {
+    for end in [Bare::seed(), Bare::shoot()] {
+        let neighbour = Netns::new("neighbour");
+        end.attach("pod0", &neighbour, &[ip("10.100.5.5")]);
+        let _agent = end.agent().start();
+        let mut capture = end.cluster.capture();
+        // A SYN-ACK out of the blue is what conntrack sees of a connection whose SYN took another way.
+        let (from, to) = (socket_address("10.100.5.5", 80), socket_address("10.100.9.9", 5000));
+        let asymmetric = packet::tcp(from, to, b"asymmetric", |header| (header.syn, header.ack) = (true, true));
+        neighbour.inject_to("eth0", end.mac("pod0"), &asymmetric);
+        wait_until("it to be forwarded", || capture.take().iter().any(|packet| packet.carries("asymmetric")));
+    }
+}
+
+fn has_entry(end: &End, flow: &UdpSocket) -> bool {
+    let port = format!("sport={} ", flow.local_addr().unwrap().port());
+    end.conntrack().iter().any(|entry| entry.starts_with("udp") && entry.contains(&port))
+}
+
+#[track_caller]
+fn wait_for_shoot(flow: &UdpSocket, address: &str) {
+    wait_until("the flow to reach the shoot", || {
+        Dialer::exchange(flow, b"again").is_ok_and(|greeting| greeting.host == "shoot" && greeting.local == ip(address))
+    });
+}
