@@ -181,6 +181,9 @@ impl Lab {
     pub fn add_seed_pod(&self) -> (Host, IpAddr) {
         let (pod, addresses) = (Host::new("seed-pod"), addresses_at(&self.networks().seed_pods, SEED_END_OFFSET - 1));
         self.seed().attach("pod0", &pod, &addresses);
+        for (address, gateway) in addresses.iter().zip(self.seed().addresses()) {
+            self.decoy.ip(&format!("route add unicast {address} via {gateway} dev end0 onlink table local"));
+        }
         (pod, addresses[0])
     }
 
