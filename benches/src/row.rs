@@ -127,13 +127,13 @@ impl Unit {
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [work, ours, others, ratio, target, verdict] = self.cells();
-        writeln!(f, "{work}\n    {ours}")?;
+        write!(f, "{work}\n    {ours}")?;
         for other in others.split("; ").filter(|other| !other.is_empty()) {
-            writeln!(f, "    {other}")?;
+            write!(f, "\n    {other}")?;
         }
         let judged = self.met().map(|_| format!("target {target}: {verdict}"));
         let summary: Vec<_> = [ratio].into_iter().filter(|ratio| !ratio.is_empty()).chain(judged).collect();
-        write!(f, "    => {}", summary.join(", "))
+        if summary.is_empty() { Ok(()) } else { write!(f, "\n    => {}", summary.join(", ")) }
     }
 }
 
