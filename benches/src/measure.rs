@@ -31,7 +31,7 @@ pub fn cpu_nanos_each<T>(items: usize, mut work: impl FnMut() -> T) -> f64 {
         for _ in 0..=calls {
             black_box(work());
         }
-        calls += calls + 1;
+        calls = 2 * calls + 1;
         let spent = now() - start;
         if spent >= SAMPLE_TIME {
             return spent.as_nanos() as f64 / (calls as f64 * items as f64);
