@@ -1,4 +1,4 @@
-//! What an agent says about itself: the JSON of `/status`, and the source of every metric.
+//! What an agent says about itself: the JSON of `/status`.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,6 +8,8 @@ use nat_core::{Class, ClassRange, Mapping, Overlap, Plan, Side, Topology};
 use serde::{Deserialize, Serialize};
 
 use crate::desired::DropReason;
+use crate::kernel::conntrack;
+use crate::network::Link;
 use crate::settings::LockMode;
 
 /// The state of one end.
@@ -128,7 +130,7 @@ pub struct Readings {
     pub connections: Vec<ConnectionCount>,
     pub drops: BTreeMap<DropReason, u64>,
     pub tunnels: Vec<TunnelReport>,
-    pub conntrack: Option<ConntrackUse>,
+    pub conntrack: Option<conntrack::Usage>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -139,19 +141,13 @@ pub struct ConnectionCount {
     pub total: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TunnelReport {
     pub device: String,
     pub up: bool,
     pub mtu: u32,
     pub received_bytes: u64,
     pub sent_bytes: u64,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct ConntrackUse {
-    pub entries: u32,
-    pub limit: u32,
 }
 
 impl PlanReport {
@@ -166,6 +162,18 @@ impl PlanReport {
             pools: plan.pools().collect(),
             warnings: plan.warnings().iter().map(ToString::to_string).collect(),
         }
+    }
+}
+
+impl From<Link> for TunnelReport {
+    fn from(Link { name, running, mtu, received_bytes, sent_bytes, .. }: Link) -> Self {
+        TunnelReport { device: name, up: running, mtu, received_bytes, sent_bytes }
+    }
+}
+
+impl PeerReport {
+    pub fn new(peers: Vec<PeerEnd>, refused: Vec<Ipv4Net>) -> Self {
+        PeerReport { state: peers.iter().map(|peer| peer.state).max().unwrap_or_default(), peers, refused }
     }
 }
 

@@ -1,7 +1,9 @@
 //! The command line: one file per command.
 
 mod check;
+mod cleanup;
 mod plan;
+mod run;
 mod translate;
 
 use std::io::{self, Write};
@@ -22,7 +24,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
     Plan(plan::Args),
+    Cleanup(cleanup::Args),
     Translate(translate::Args),
     Check(check::Args),
 }
@@ -30,6 +34,8 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Command::Run(args) => run::run(args),
+            Command::Cleanup(args) => cleanup::run(args),
             Command::Plan(args) => plan::run(args),
             Command::Translate(args) => translate::run(args),
             Command::Check(args) => check::run(args),

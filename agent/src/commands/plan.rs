@@ -141,11 +141,10 @@ fn openvpn(plan: &Plan, side: Side) -> String {
 }
 
 /// The settings as a file would have to say them.
-fn as_config(mut given: Given, pin: bool) -> Result<Given, BadInput> {
+fn as_config(given: Given, pin: bool) -> Result<Given, BadInput> {
     let Planned { request, plan } = given.plan()?;
     warn(&plan);
-    // Its default depends on where the ranges came from, and that is about to change.
-    given.set(Key::Compat, Origin::Flag, [request.compat.to_string()]);
+    let mut given = given.portable(request.compat);
     if pin {
         let aliases: std::collections::BTreeMap<_, _> =
             plan.mappings().iter().map(|mapping| ((mapping.class, IpNet::V4(mapping.real)), mapping.alias)).collect();

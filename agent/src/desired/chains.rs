@@ -161,9 +161,11 @@ impl Table<'_> {
     }
 
     fn both(&mut self) {
-        // Every forwarded packet meets these two chains, so their first tests are the ones that most packets fail.
+        // Every forwarded packet meets two of these chains, so their first tests are the ones that most packets fail.
         let clamp = ClampMss(self.settings.mss);
-        for (chain, point) in [("input", Input), ("forward", Forward)] {
+        // This host's own sockets heed the route's MTU unasked.
+        let input = self.settings.mss.map(|_| ("input", Input));
+        for (chain, point) in input.into_iter().chain([("forward", Forward)]) {
             self.hook(chain, ChainKind::Filter, point, 0);
             for tunnel in &self.settings.tunnels {
                 self.add(chain, [Tcp(TcpFlags::AnySyn), From(tunnel.clone()), clamp.clone()]);

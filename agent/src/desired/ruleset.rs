@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::{IpNet, Ipv4Net, Ipv4Subnets};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{DevicePattern, Proxy};
@@ -226,6 +226,14 @@ impl Interval {
         let host_bits = (bits(self.first) ^ bits(self.last)).count_ones() as u8;
         let net = IpNet::new(self.first, IpNet::from(self.first).max_prefix_len().checked_sub(host_bits)?).ok()?;
         (Interval::from(net) == self).then_some(net)
+    }
+
+    /// The prefixes that make up an IPv4 interval.
+    pub fn ipv4_prefixes(self) -> Vec<Ipv4Net> {
+        match (self.first, self.last) {
+            (IpAddr::V4(first), IpAddr::V4(last)) => Ipv4Subnets::new(first, last, 0).collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// The same addresses in as few intervals as can hold them, in order.

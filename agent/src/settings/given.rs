@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nat_core::{Class, Request};
+use nat_core::{Class, Compat, Request};
 
 use super::keys::{Key, Shape, specs};
 use super::values::Value;
@@ -103,6 +103,19 @@ impl Given {
         }
         self.faults.extend(fallback.faults);
         self.incomplete |= fallback.incomplete;
+        self
+    }
+
+    /// The same settings, for use where they come from a file. The default of `compat` depends on their origin.
+    pub fn portable(&self, compat: Compat) -> Given {
+        let mut given = self.clone();
+        given.set(Key::Compat, Origin::Flag, [compat.to_string()]);
+        given
+    }
+
+    /// Adds a fault of the source as a whole.
+    pub fn with_fault(mut self, fault: String) -> Given {
+        self.faults.push(fault);
         self
     }
 

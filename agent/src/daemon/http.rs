@@ -1,0 +1,127 @@
+//! The HTTP listener. Every resource that a client can take is bounded.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use http_body_util::Full;
+use hyper::body::Bytes;
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::{Method, Response, StatusCode, Uri};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+
+use super::Observer;
+
+/// One more connection ends the oldest, so that idle clients cannot lock a probe out.
+const MAX_CONNECTIONS: usize = 64;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+const REQUEST_TIME: Duration = Duration::from_secs(5);
+const CONNECTION_TIME: Duration = Duration::from_secs(15);
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+/// What is served.
+pub trait Pages: Send + Sync + 'static {
+    /// In Prometheus' text format.
+    fn metrics(&self) -> String;
+
+    /// Why it is not ready.
+    fn faults(&self) -> Vec<String>;
+
+    /// The JSON for `/status` with this query, or why there is none.
+    fn status(&self, query: Option<&str>) -> Result<String, String>;
+}
+
+impl Pages for Observer {
+    fn metrics(&self) -> String {
+        crate::metrics::of_agent(self)
+    }
+
+    fn faults(&self) -> Vec<String> {
+        self.snapshot().faults
+    }
+
+    fn status(&self, _query: Option<&str>) -> Result<String, String> {
+        serde_json::to_string(&Observer::status(self)).map_err(|error| error.to_string())
+    }
+}
+
+/// `[::]` stands for every address of both families, also on a kernel without IPv6.
+pub fn bind(address: SocketAddr) -> anyhow::Result<std::net::TcpListener> {
+    let listen = |address: SocketAddr| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&address.into())?;
+        socket.listen(512)?;
+        std::io::Result::Ok(socket.into())
+    };
+    let listener = listen(address).or_else(|error| match error.raw_os_error() {
+        Some(nix::libc::EAFNOSUPPORT) if address.ip().is_unspecified() => {
+            listen(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), address.port()))
+        }
+        _ => Err(error),
+    });
+    listener.with_context(|| format!("cannot listen on {address} (choose another address with --listen)"))
+}
+
+/// Serves until the future is dropped.
+pub async fn serve(listener: std::net::TcpListener, pages: Arc<dyn Pages>) -> std::io::Result<Infallible> {
+    let listener = TcpListener::from_std(listener)?;
+    let mut connections = VecDeque::<JoinHandle<()>>::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of descriptors, most likely.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() == MAX_CONNECTIONS {
+            connections.pop_front().inspect(JoinHandle::abort);
+        }
+        connections.push_back(tokio::spawn(converse(stream, pages.clone())));
+        // The connections that are accepted get their turn before any more are.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn converse(stream: TcpStream, pages: Arc<dyn Pages>) {
+    let service = hyper::service::service_fn(|request| {
+        std::future::ready(Ok::<_, Infallible>(respond(&*pages, request.method(), request.uri())))
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIME).max_buf_size(MAX_REQUEST_BYTES);
+    let connection = builder.keep_alive(false).half_close(true).serve_connection(TokioIo::new(stream), service);
+    _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
+}
+
+fn respond(pages: &dyn Pages, method: &Method, uri: &Uri) -> Response<Full<Bytes>> {
+    let (status, kind, body) = match uri.path() {
+        _ if method != Method::GET && method != Method::HEAD => (StatusCode::METHOD_NOT_ALLOWED, TEXT, String::new()),
+        "/metrics" => (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", pages.metrics()),
+        "/healthz" => (StatusCode::OK, TEXT, "ok\n".into()),
+        "/readyz" => match &pages.faults()[..] {
+            [] => (StatusCode::OK, TEXT, "ready\n".into()),
+            faults => (StatusCode::SERVICE_UNAVAILABLE, TEXT, faults.join("\n") + "\n"),
+        },
+        "/status" => match pages.status(uri.query()) {
+            Ok(json) => (StatusCode::OK, "application/json", json),
+            Err(cause) => (StatusCode::NOT_FOUND, TEXT, cause + "\n"),
+        },
+        _ => (StatusCode::NOT_FOUND, TEXT, "try /metrics, /healthz, /readyz or /status\n".into()),
+    };
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+    response
+}

@@ -1,0 +1,20 @@
+//! Finds the addresses that a pod cannot do without, besides its own and its gateways.
+
+use std::net::IpAddr;
+
+use crate::desired::Vital;
+
+/// Those of this process.
+pub fn own() -> Vec<Vital> {
+    let resolv_conf = std::fs::read("/etc/resolv.conf").unwrap_or_default();
+    from(&String::from_utf8_lossy(&resolv_conf), std::env::var("KUBERNETES_SERVICE_HOST").ok().as_deref())
+}
+
+/// From the text of a `resolv.conf`, and the value of `KUBERNETES_SERVICE_HOST`.
+pub fn from(resolv_conf: &str, api_server: Option<&str>) -> Vec<Vital> {
+    let vital = |text: &str, role| Some(Vital { address: text.split('%').next()?.parse::<IpAddr>().ok()?, role });
+    let servers =
+        resolv_conf.lines().filter_map(|line| line.trim().strip_prefix("nameserver")?.split_whitespace().next());
+    let api_server = api_server.and_then(|host| vital(host.trim(), "KUBERNETES_SERVICE_HOST"));
+    servers.filter_map(|server| vital(server, "the resolver")).take(16).chain(api_server).collect()
+}

@@ -1,0 +1,147 @@
+//! Notices when the config file has changed, and is whole.
+
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
+use tokio::net::unix::pipe::Receiver;
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::warn;
+
+use crate::settings::{Given, read_config};
+
+/// For file systems that send no events.
+const POLL: Duration = Duration::from_secs(5);
+/// Editors save in several steps.
+const SETTLE: Duration = Duration::from_millis(20);
+
+pub struct ConfigFile {
+    path: PathBuf,
+    /// The text as it was last read, or why it could not be.
+    seen: Result<String, String>,
+    /// The last text that was not cut short.
+    whole: String,
+    /// The second is the same descriptor, as something that tokio can wait for.
+    events: Option<(Inotify, Receiver)>,
+    /// The file itself, which a bind mount or a link may hide from its folder's watch.
+    file: Option<WatchDescriptor>,
+    /// Someone has written to it, and has not closed it yet.
+    open_for_writing: bool,
+    next_look: Instant,
+}
+
+impl ConfigFile {
+    /// Reads the file for the first time.
+    pub fn open(path: &Path) -> (Self, Given) {
+        let mut file = ConfigFile {
+            path: path.into(),
+            seen: Ok(String::new()),
+            whole: String::new(),
+            events: None,
+            file: None,
+            open_for_writing: false,
+            next_look: Instant::now(),
+        };
+        let given = file.read_now();
+        (file, given)
+    }
+
+    /// Starts to listen for changes. It needs a runtime.
+    pub fn watch(&mut self) {
+        let open = || {
+            let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
+            let readiness = Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned()?)?;
+            std::io::Result::Ok((inotify, readiness))
+        };
+        self.events = open().inspect_err(|cause| warn!("cannot watch the config ({cause}), so it is polled")).ok();
+    }
+
+    /// Reads the file whether or not it has changed.
+    pub fn read_now(&mut self) -> Given {
+        self.seen = self.read();
+        self.parse()
+    }
+
+    /// Waits until the file holds something new. It is safe to cancel.
+    pub async fn changed(&mut self) -> Given {
+        loop {
+            match &self.events {
+                Some((_, readiness)) => {
+                    _ = timeout_at(self.next_look, readiness.readable()).await;
+                    // This clears the readiness. The events are read below.
+                    _ = readiness.try_io(|| Err::<(), _>(ErrorKind::WouldBlock.into()));
+                }
+                None => sleep(self.next_look - Instant::now()).await,
+            }
+            self.take_events();
+            if Instant::now() < self.next_look {
+                continue;
+            }
+            self.next_look = Instant::now() + POLL;
+            self.add_watches();
+            let text = self.read();
+            // A write that began during the reading brings another look.
+            if !self.take_events() && !self.open_for_writing && text != self.seen {
+                self.seen = text;
+                return self.parse();
+            }
+        }
+    }
+
+    fn read(&self) -> Result<String, String> {
+        read_config(&self.path).map_err(|error| error.to_string())
+    }
+
+    /// A writer that died leaves the start of the file, which may well be valid: `/1` is a start of `/16`.
+    fn parse(&mut self) -> Given {
+        let name = self.path.display().to_string();
+        let text = match &self.seen {
+            Ok(text) => text,
+            Err(cause) => return Given::unreadable(&name, cause),
+        };
+        let lost = self.whole.strip_prefix(text.as_str()).filter(|_| !text.ends_with('\n'));
+        let lost_in_line = lost.and_then(|lost| lost.lines().next()).is_some_and(|lost| !lost.trim().is_empty());
+        let given = Given::from_text(&name, text);
+        if lost_in_line || text.trim().is_empty() && !self.whole.trim().is_empty() {
+            return given.with_fault(format!("{name} seems cut short; if it is meant so, end it with a comment line"));
+        }
+        self.whole = text.clone();
+        given
+    }
+
+    /// Watches are renewed at each look, since links may lead elsewhere by then.
+    fn add_watches(&mut self) {
+        let Some((inotify, _)) = &self.events else { return };
+        let writes = Flags::IN_MODIFY | Flags::IN_CLOSE_WRITE;
+        let file = inotify.add_watch(&self.path, writes | Flags::IN_DELETE_SELF | Flags::IN_MOVE_SELF).ok();
+        if let Some(former) = std::mem::replace(&mut self.file, file).filter(|&former| Some(former) != file) {
+            _ = inotify.rm_watch(former);
+        }
+        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        _ = inotify.add_watch(folder, writes | Flags::IN_CREATE | Flags::IN_MOVED_TO | Flags::IN_DELETE);
+    }
+
+    /// Whether any event may concern the file. If so, the next look is soon.
+    fn take_events(&mut self) -> bool {
+        let mut concerned = false;
+        while let Some(events) = self.events.as_ref().and_then(|(inotify, _)| inotify.read_events().ok()) {
+            for event in events {
+                let name: Option<&OsStr> = event.name.as_deref();
+                if Some(event.wd) == self.file || name.is_some() && name == self.path.file_name() {
+                    self.open_for_writing = event.mask.contains(Flags::IN_MODIFY);
+                    concerned = true;
+                }
+                // Kubernetes swaps a link of another name, and after an overflow anything may have happened.
+                concerned |= event.mask.intersects(Flags::IN_MOVED_TO | Flags::IN_Q_OVERFLOW);
+                self.open_for_writing &= !event.mask.contains(Flags::IN_Q_OVERFLOW);
+            }
+        }
+        if concerned {
+            self.next_look = self.next_look.min(Instant::now() + SETTLE);
+        }
+        concerned
+    }
+}

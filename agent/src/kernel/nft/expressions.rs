@@ -1,0 +1,320 @@
+//! Turns a rule's steps into the kernel's expressions, as `nft --debug=netlink` shows them for the same text.
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, CString};
+use std::net::IpAddr;
+use std::sync::Mutex;
+
+use nftnl::nftnl_sys::*;
+use nix::libc::{self, IFNAMSIZ};
+
+use crate::desired::{Field, Interval, Rule, State, Step, TcpFlags};
+use crate::kernel::raw::Value::{Bytes, Name, U8, U32};
+use crate::kernel::raw::{Attributes, Expression};
+use crate::settings::{DevicePattern, Proxy};
+
+/// The register that every step uses, and the four bytes after its first four.
+const REGISTER: u32 = libc::NFT_REG_1 as u32;
+const SECOND_WORD: u32 = libc::NFT_REG32_01 as u32;
+
+// From linux/netfilter/nf_tables.h, nf_nat.h and nf_conntrack_common.h.
+pub(super) const OBJECT_COUNTER: u32 = 1;
+const RT_TCPMSS: u32 = 3;
+const EXTHDR_OP_TCPOPT: u32 = 1;
+const NAT_MAP_IPS: u32 = 1;
+const NAT_RANDOM_FULLY: u32 = 1 << 4;
+const NAT_NETMAP: u32 = 1 << 6;
+const IPS_DST_NAT: u32 = 1 << 5;
+
+pub(super) fn expressions(rule: &Rule) -> Vec<Expression<'static>> {
+    let mut program = Program::default();
+    rule.0.iter().for_each(|step| program.step(step));
+    program.expressions
+}
+
+/// The C form of one of twinat's own names. There are a few dozen, and each is kept once.
+pub(super) fn c_name(name: &'static str) -> &'static CStr {
+    static NAMES: Mutex<BTreeSet<&'static CStr>> = Mutex::new(BTreeSet::new());
+    let name = CString::new(name).expect("a name in the source holds no NUL");
+    let mut names = NAMES.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    names.get(name.as_c_str()).copied().unwrap_or_else(|| {
+        let name = &*Box::leak(name.into_boxed_c_str());
+        names.insert(name);
+        name
+    })
+}
+
+pub(super) fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    }
+}
+
+#[derive(Default)]
+struct Program {
+    expressions: Vec<Expression<'static>>,
+    /// What earlier steps have shown about the packet. An `inet` table sees both families.
+    ipv6: Option<bool>,
+    protocol: Option<u8>,
+}
+
+impl Program {
+    fn step(&mut self, step: &Step) {
+        match *step {
+            Step::From(ref device) => self.meta(libc::NFT_META_IIFNAME).equals(device_name(device)),
+            Step::To(ref device) => self.meta(libc::NFT_META_OIFNAME).equals(device_name(device)),
+            Step::Local => self.meta(libc::NFT_META_IIF).equals([0; 4]),
+            Step::SentBy(Proxy::Gid(gid)) => self.meta(libc::NFT_META_SKGID).equals(gid.to_ne_bytes()),
+            Step::SentBy(Proxy::Uid(uid)) => self.meta(libc::NFT_META_SKUID).equals(uid.to_ne_bytes()),
+            Step::SentBy(Proxy::Mark(mark)) => self.meta(libc::NFT_META_MARK).equals(mark.to_ne_bytes()),
+            Step::Within(field, run) => self.within(field, run),
+            Step::InSet(field, set) => self.address(field, set.is_ipv6()).lookup(set.name(), None),
+            Step::Ipv6 => self.family(true),
+            Step::Protocol(protocol) => self.protocol(protocol),
+            Step::Tcp(flags) => {
+                let (mask, value) = match flags {
+                    TcpFlags::AnySyn => (0x02, 0x02),
+                    TcpFlags::BareSyn => (0x17, 0x02),
+                    TcpFlags::Reset => (0x04, 0x04),
+                };
+                self.protocol(6).transport_byte(13).bitwise([mask], [0]).equals([value])
+            }
+            Step::Icmp(first, last) => {
+                self.family(false).protocol(1).transport_byte(0).between(vec![first], vec![last])
+            }
+            Step::Icmp6(first, last) => {
+                self.family(true).protocol(58).transport_byte(0).between(vec![first], vec![last])
+            }
+            Step::OnLink => self.family(true).payload(libc::NFT_PAYLOAD_NETWORK_HEADER, 7, 1).equals([255]),
+            Step::InState(state) => self.conntrack(libc::NFT_CT_STATE).has_bits(
+                match state {
+                    State::Invalid => 0x01,
+                    State::Established => 0x02,
+                    State::Related => 0x04,
+                    State::New => 0x08,
+                    State::Untracked => 0x41,
+                },
+                true,
+            ),
+            Step::Original => self.conntrack(libc::NFT_CT_DIRECTION).equals([0]),
+            Step::Reply => self.conntrack(libc::NFT_CT_DIRECTION).equals([1]),
+            Step::DestinationWasTranslated => self.conntrack(libc::NFT_CT_STATUS).has_bits(IPS_DST_NAT, true),
+            Step::Marked(bit) => self.conntrack(libc::NFT_CT_MARK).has_bits(bit, true),
+            Step::Unmarked(bit) => self.conntrack(libc::NFT_CT_MARK).has_bits(bit, false),
+            Step::Mark(bit) => self
+                .conntrack(libc::NFT_CT_MARK)
+                .bitwise((!bit).to_ne_bytes(), bit.to_ne_bytes())
+                .push(c"ct", [(NFTNL_EXPR_CT_KEY, int(libc::NFT_CT_MARK)), (NFTNL_EXPR_CT_SREG, U32(REGISTER))]),
+            Step::ClampMss(size) => self.clamp(size),
+            Step::Count(reason) => self.push(
+                c"objref",
+                [
+                    (NFTNL_EXPR_OBJREF_IMM_TYPE, U32(OBJECT_COUNTER)),
+                    (NFTNL_EXPR_OBJREF_IMM_NAME, Name(c_name(reason.name()))),
+                ],
+            ),
+            Step::Translate(field, map) => self.address(field, false).lookup(map.name(), Some(REGISTER)).netmap(field),
+            Step::Masquerade => self.push(c"masq", [(NFTNL_EXPR_MASQ_FLAGS, U32(NAT_RANDOM_FULLY))]),
+            Step::Accept => self.verdict(libc::NF_ACCEPT, None),
+            Step::Drop => self.verdict(libc::NF_DROP, None),
+            Step::Reset => self.push(c"reject", [(NFTNL_EXPR_REJECT_TYPE, int(libc::NFT_REJECT_TCP_RST))]),
+            Step::Prohibit => self.push(
+                c"reject",
+                [
+                    (NFTNL_EXPR_REJECT_TYPE, int(libc::NFT_REJECT_ICMPX_UNREACH)),
+                    (NFTNL_EXPR_REJECT_CODE, U8(libc::NFT_REJECT_ICMPX_ADMIN_PROHIBITED as u8)),
+                ],
+            ),
+            Step::Jump(chain) => self.verdict(libc::NFT_JUMP, Some(chain)),
+            Step::Goto(chain) => self.verdict(libc::NFT_GOTO, Some(chain)),
+        };
+    }
+
+    fn family(&mut self, ipv6: bool) -> &mut Self {
+        if self.ipv6.replace(ipv6) != Some(ipv6) {
+            self.meta(libc::NFT_META_NFPROTO)
+                .equals([if ipv6 { libc::NFPROTO_IPV6 } else { libc::NFPROTO_IPV4 } as u8]);
+        }
+        self
+    }
+
+    fn protocol(&mut self, protocol: u8) -> &mut Self {
+        if self.protocol.replace(protocol) != Some(protocol) {
+            self.meta(libc::NFT_META_L4PROTO).equals([protocol]);
+        }
+        self
+    }
+
+    fn meta(&mut self, key: i32) -> &mut Self {
+        self.push(c"meta", [(NFTNL_EXPR_META_KEY, int(key)), (NFTNL_EXPR_META_DREG, U32(REGISTER))])
+    }
+
+    fn conntrack(&mut self, key: i32) -> &mut Self {
+        self.push(c"ct", [(NFTNL_EXPR_CT_KEY, int(key)), (NFTNL_EXPR_CT_DREG, U32(REGISTER))])
+    }
+
+    fn address(&mut self, field: Field, ipv6: bool) -> &mut Self {
+        self.address_start(field, ipv6, if ipv6 { 16 } else { 4 })
+    }
+
+    fn address_start(&mut self, field: Field, ipv6: bool, bytes: u8) -> &mut Self {
+        let (source, length) = if ipv6 { (8, 16) } else { (12, 4) };
+        let offset = if field == Field::Source { source } else { source + length };
+        self.family(ipv6).payload(libc::NFT_PAYLOAD_NETWORK_HEADER, offset, bytes.into())
+    }
+
+    fn within(&mut self, field: Field, run: Interval) -> &mut Self {
+        let (first, ipv6) = (octets(run.first), run.first.is_ipv6());
+        match run.as_prefix().map(|prefix| (prefix.prefix_len(), prefix.netmask())) {
+            Some((bits @ 1.., _)) if bits % 8 == 0 => {
+                self.address_start(field, ipv6, bits / 8).equals(&first[..usize::from(bits / 8)])
+            }
+            Some((_, IpAddr::V4(mask))) => self.address(field, ipv6).bitwise(mask.octets(), [0; 4]).equals(first),
+            _ => self.address(field, ipv6).between(first, octets(run.last)),
+        }
+    }
+
+    fn transport_byte(&mut self, offset: u32) -> &mut Self {
+        self.payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, offset, 1)
+    }
+
+    fn payload(&mut self, base: i32, offset: u32, length: u32) -> &mut Self {
+        self.push(
+            c"payload",
+            [
+                (NFTNL_EXPR_PAYLOAD_DREG, U32(REGISTER)),
+                (NFTNL_EXPR_PAYLOAD_BASE, int(base)),
+                (NFTNL_EXPR_PAYLOAD_OFFSET, U32(offset)),
+                (NFTNL_EXPR_PAYLOAD_LEN, U32(length)),
+            ],
+        )
+    }
+
+    fn equals(&mut self, value: impl Into<Vec<u8>>) -> &mut Self {
+        self.compare(libc::NFT_CMP_EQ, value.into())
+    }
+
+    fn between(&mut self, first: Vec<u8>, last: Vec<u8>) -> &mut Self {
+        if first == last {
+            return self.equals(first);
+        }
+        self.compare(libc::NFT_CMP_GTE, first).compare(libc::NFT_CMP_LTE, last)
+    }
+
+    fn has_bits(&mut self, bits: u32, any: bool) -> &mut Self {
+        self.bitwise(bits.to_ne_bytes(), [0; 4])
+            .compare(if any { libc::NFT_CMP_NEQ } else { libc::NFT_CMP_EQ }, vec![0; 4])
+    }
+
+    fn compare(&mut self, operator: i32, value: Vec<u8>) -> &mut Self {
+        self.push(
+            c"cmp",
+            [
+                (NFTNL_EXPR_CMP_SREG, U32(REGISTER)),
+                (NFTNL_EXPR_CMP_OP, int(operator)),
+                (NFTNL_EXPR_CMP_DATA, Bytes(value)),
+            ],
+        )
+    }
+
+    fn bitwise<const N: usize>(&mut self, mask: [u8; N], xor: [u8; N]) -> &mut Self {
+        self.push(
+            c"bitwise",
+            [
+                (NFTNL_EXPR_BITWISE_SREG, U32(REGISTER)),
+                (NFTNL_EXPR_BITWISE_DREG, U32(REGISTER)),
+                (NFTNL_EXPR_BITWISE_LEN, U32(N as u32)),
+                (NFTNL_EXPR_BITWISE_MASK, Bytes(mask.into())),
+                (NFTNL_EXPR_BITWISE_XOR, Bytes(xor.into())),
+            ],
+        )
+    }
+
+    /// The flags are sent although they are zero, so that the comparison notices an inverted lookup.
+    fn lookup(&mut self, set: &'static str, value_into: Option<u32>) -> &mut Self {
+        let always = [
+            (NFTNL_EXPR_LOOKUP_SREG, U32(REGISTER)),
+            (NFTNL_EXPR_LOOKUP_SET, Name(c_name(set))),
+            (NFTNL_EXPR_LOOKUP_FLAGS, U32(0)),
+        ];
+        self.push(
+            c"lookup",
+            always.into_iter().chain(value_into.map(|register| (NFTNL_EXPR_LOOKUP_DREG, U32(register)))),
+        )
+    }
+
+    fn netmap(&mut self, field: Field) -> &mut Self {
+        self.push(
+            c"nat",
+            [
+                (
+                    NFTNL_EXPR_NAT_TYPE,
+                    int(if field == Field::Source { libc::NFT_NAT_SNAT } else { libc::NFT_NAT_DNAT }),
+                ),
+                (NFTNL_EXPR_NAT_FAMILY, int(libc::NFPROTO_IPV4)),
+                (NFTNL_EXPR_NAT_REG_ADDR_MIN, U32(REGISTER)),
+                (NFTNL_EXPR_NAT_REG_ADDR_MAX, U32(SECOND_WORD)),
+                (NFTNL_EXPR_NAT_FLAGS, U32(NAT_NETMAP | NAT_MAP_IPS)),
+            ],
+        )
+    }
+
+    /// The kernel only ever lowers the option.
+    fn clamp(&mut self, size: Option<u16>) -> &mut Self {
+        match size {
+            Some(size) => self.push(
+                c"immediate",
+                [(NFTNL_EXPR_IMM_DREG, U32(REGISTER)), (NFTNL_EXPR_IMM_DATA, Bytes(size.to_be_bytes().into()))],
+            ),
+            None => self.push(c"rt", [(NFTNL_EXPR_RT_KEY, U32(RT_TCPMSS)), (NFTNL_EXPR_RT_DREG, U32(REGISTER))]).push(
+                c"byteorder",
+                [
+                    (NFTNL_EXPR_BYTEORDER_SREG, U32(REGISTER)),
+                    (NFTNL_EXPR_BYTEORDER_DREG, U32(REGISTER)),
+                    (NFTNL_EXPR_BYTEORDER_OP, int(libc::NFT_BYTEORDER_HTON)),
+                    (NFTNL_EXPR_BYTEORDER_LEN, U32(2)),
+                    (NFTNL_EXPR_BYTEORDER_SIZE, U32(2)),
+                ],
+            ),
+        }
+        .push(
+            c"exthdr",
+            [
+                (NFTNL_EXPR_EXTHDR_SREG, U32(REGISTER)),
+                (NFTNL_EXPR_EXTHDR_OP, U32(EXTHDR_OP_TCPOPT)),
+                (NFTNL_EXPR_EXTHDR_TYPE, U8(2)),
+                (NFTNL_EXPR_EXTHDR_OFFSET, U32(2)),
+                (NFTNL_EXPR_EXTHDR_LEN, U32(2)),
+            ],
+        )
+    }
+
+    fn verdict(&mut self, code: i32, chain: Option<&'static str>) -> &mut Self {
+        let always = [(NFTNL_EXPR_IMM_DREG, int(libc::NFT_REG_VERDICT)), (NFTNL_EXPR_IMM_VERDICT, int(code))];
+        self.push(
+            c"immediate",
+            always.into_iter().chain(chain.map(|chain| (NFTNL_EXPR_IMM_CHAIN, Name(c_name(chain))))),
+        )
+    }
+
+    fn push(&mut self, name: &'static CStr, attributes: impl IntoIterator<Item = (u32, Value)>) -> &mut Self {
+        self.expressions.push(Expression(name, Attributes::from_iter(attributes)));
+        self
+    }
+}
+
+type Value = crate::kernel::raw::Value<'static>;
+
+fn int(number: i32) -> Value {
+    U32(number as u32)
+}
+
+/// A prefix is compared alone, and a whole name with the zeros after it.
+fn device_name(device: &DevicePattern) -> Vec<u8> {
+    let mut name = device.stem().as_bytes().to_vec();
+    if !device.is_wildcard() {
+        name.resize(IFNAMSIZ, 0);
+    }
+    name
+}
