@@ -2,6 +2,8 @@
 
 mod check;
 mod cleanup;
+mod completions;
+mod man;
 mod plan;
 mod run;
 mod translate;
@@ -9,14 +11,23 @@ mod translate;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::input::BadInput;
 use crate::output::escape;
 
+const EXAMPLES: &str = "\
+Examples:
+  twinat plan --seed-pods 10.100.0.0/16 --shoot-pods 10.100.0.0/16
+  twinat run --config /etc/twinat/twinat.yaml
+  twinat status
+  twinat doctor --target 10.100.0.7:10250
+
+The exit status is 0 if all is well, 1 for a failure or a finding, and 2 for bad input.";
+
 /// Double NAT across a VPN, for two networks that use the same IPv4 addresses
 #[derive(Parser)]
-#[command(name = "twinat", version, max_term_width = 100)]
+#[command(name = "twinat", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -29,6 +40,8 @@ enum Command {
     Cleanup(cleanup::Args),
     Translate(translate::Args),
     Check(check::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 impl Command {
@@ -39,6 +52,8 @@ impl Command {
             Command::Plan(args) => plan::run(args),
             Command::Translate(args) => translate::run(args),
             Command::Check(args) => check::run(args),
+            Command::Completions(args) => completions::run(args, Cli::command()),
+            Command::Man(args) => man::run(args, Cli::command()),
         }
     }
 }
