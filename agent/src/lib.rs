@@ -9,6 +9,7 @@ pub mod kernel;
 pub mod logging;
 pub mod metrics;
 pub mod network;
+pub mod node;
 pub mod output;
 pub mod paths;
 pub mod peer;
