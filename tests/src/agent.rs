@@ -208,6 +208,12 @@ impl Agent {
         Metrics { text: response.body }
     }
 
+    /// Reads `/status`.
+    #[track_caller]
+    pub fn status(&self) -> serde_json::Value {
+        serde_json::from_str(&self.get("/status").expect("asking the agent").body).expect("`/status` is JSON")
+    }
+
     /// Waits until the samples of `name` with `labels` add up to `count` or more.
     #[track_caller]
     pub fn wait_for_count(&self, name: &str, labels: &[(&str, &str)], count: u64) {

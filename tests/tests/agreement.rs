@@ -117,8 +117,9 @@ fn a_conflict_among_thousands_of_mappings_is_found_and_blocks_only_itself() {
 
 #[test]
 fn a_larger_range_rolls_out_one_end_at_a_time() {
-    roll_out("10.250.8.0/22,10.251.0.0/16", |lab, first| {
-        first.wait_for_peer("mismatch");
+    roll_out("10.250.8.0/22,10.251.0.0/16", |lab, seed, shoot| {
+        shoot.wait_for_peer("mismatch");
+        wait_until("the seed end to refuse the aliases", || seed.status()["peer"]["refused"][0].is_string());
         for target in ["10.250.9.1", "10.251.1.1"] {
             let reached = lab.seed().proxy().impatient().ask(target);
             assert!(
@@ -131,10 +132,10 @@ fn a_larger_range_rolls_out_one_end_at_a_time() {
 
 #[test]
 fn with_a_pin_every_range_works_throughout_the_rollout() {
-    roll_out("10.250.8.0/22=242.0.0.0/22,10.251.0.0/16", |lab, first| {
+    roll_out("10.250.8.0/22=242.0.0.0/22,10.251.0.0/16", |lab, seed, shoot| {
         holds_for("agreement, and the old range", 5 * brief(), || {
             lab.seed().proxy().assert_reaches_shoot("10.250.9.1");
-            first.metrics().count("peer_state", &[("state", "mismatch")]) == 0
+            [seed, shoot].iter().all(|agent| agent.metrics().count("peer_state", &[("state", "mismatch")]) == 0)
         });
     });
 }
@@ -204,9 +205,9 @@ fn start(ends: &[End], nodes: &str) -> Vec<Agent> {
     ends.iter().map(|end| end.agent().set("shoot-nodes", nodes).config_file().start()).collect()
 }
 
-/// Gives one side the new node ranges, calls `halfway` with an agent of that side, then gives them to the other side.
+/// Gives one side the new node ranges, calls `halfway` with an agent of each side, then gives them to the other side.
 /// It does so in both orders and both topologies.
-fn roll_out(nodes: &str, halfway: impl Fn(&Lab, &Agent)) {
+fn roll_out(nodes: &str, halfway: impl Fn(&Lab, &Agent, &Agent)) {
     for (builder, seed_first) in
         [Lab::builder(), Lab::builder().ha()].into_iter().flat_map(|b| [(b.clone(), true), (b, false)])
     {
@@ -219,7 +220,8 @@ fn roll_out(nodes: &str, halfway: impl Fn(&Lab, &Agent)) {
         let load = Load::tcp(proxy.clone(), "10.96.0.1");
 
         first.iter_mut().for_each(|agent| agent.reconfigure(|settings| settings.set("shoot-nodes", nodes)));
-        halfway(&lab, &first[0]);
+        let [seeds, shoots] = if seed_first { [&first, &second] } else { [&second, &first] };
+        halfway(&lab, &seeds[0], &shoots[0]);
         second.iter_mut().for_each(|agent| agent.reconfigure(|settings| settings.set("shoot-nodes", nodes)));
         first.iter().chain(&second).for_each(|agent| agent.wait_for_peer("agree"));
 

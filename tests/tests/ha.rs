@@ -9,7 +9,8 @@ const NODE: &str = "10.250.9.1";
 fn overlap_is_translated_and_no_overlap_is_routed() {
     for (networks, translated) in [(Networks::overlapping(), true), (Networks::disjoint(), false)] {
         for family in [Family::V4, Family::V6] {
-            let lab = Lab::builder().ha_over(family).networks(networks.clone().dual_stack()).build();
+            let networks = if family == Family::V6 { networks.clone().dual_stack() } else { networks.clone() };
+            let lab = Lab::builder().ha_over(family).networks(networks.clone()).build();
             assert_eq!(lab.seed().proxy().who(NODE), "decoy");
             let agents = lab.start_agents();
             for (seed, agent) in lab.seeds().iter().zip(&agents.seeds) {
@@ -33,6 +34,32 @@ fn overlap_is_translated_and_no_overlap_is_routed() {
             }
         }
     }
+}
+
+/// Linux has no IPv6 route with an IPv4 gateway.
+#[test]
+fn over_ipv4_next_hops_ipv6_is_reported_and_never_takes_the_default_route() {
+    let lab = Lab::builder().ha_over(Family::V4).networks(Networks::overlapping().dual_stack()).build();
+    let target = lab.networks().shoot_ranges().find(|range| range.addr().is_ipv6()).unwrap().broadcast();
+    assert_eq!(lab.seed().proxy().who(target), "decoy");
+    let agents = [lab.shoot(), lab.seed()].map(|end| end.agent().start());
+    agents[1].wait_for_log("give the paths IPv6 next hops");
+    lab.seed().proxy().wait_for_host(NODE, "shoot");
+    lab.seed().proxy().assert_unreachable(target);
+}
+
+#[test]
+fn echoes_need_net_raw_or_a_ping_socket() {
+    let lab = Lab::builder().ha().build();
+    let _shoot = lab.shoot().agent().start();
+    let seed = lab.seed().agent().through("setpriv --bounding-set -all,+net_admin");
+    lab.seed().set_sysctl("net.ipv4.ping_group_range", "1 0");
+    seed.run(&["run"]).assert_fails(1, &["CAP_NET_RAW", "ping_group_range"]);
+    assert_eq!(lab.seed().twinat_state(), "");
+    seed.through("setpriv --bounding-set -all,+net_admin,+net_raw").start().wait_for_count("path_up", &[], 4);
+
+    lab.seed().set_sysctl("net.ipv4.ping_group_range", "0 0");
+    lab.seed().agent().through("setpriv --bounding-set -all,+net_admin").start().wait_for_count("path_up", &[], 4);
 }
 
 #[test]
@@ -197,11 +224,12 @@ fn restarting_either_agent_causes_no_failover() {
 
     for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         let failovers = agents.seeds[0].metrics().count("failovers_total", &[]);
+        let heard = |seed: &Agent| seed.status()["peer"]["peers"].as_array().unwrap().len();
         agents.shoots[1].stop(signal);
-        agents.seeds[0].wait_for_peer("silent");
+        wait_until("that shoot end to be silent on both paths", || heard(&agents.seeds[0]) == 2);
         open.assert_alive();
         agents.shoots[1].restart(signal);
-        agents.seeds[0].wait_for_peer("agree");
+        wait_until("it to be heard again", || heard(&agents.seeds[0]) == 4);
         assert!(stays());
         assert_eq!(agents.seeds[0].metrics().count("failovers_total", &[]), failovers);
 

@@ -47,15 +47,45 @@ fn a_reload_is_one_transaction() {
 }
 
 #[test]
-fn sighup_reloads_a_change_that_no_event_announced() {
+fn sighup_reloads_a_file_that_the_watch_would_not_touch() {
     let seed = Bare::seed();
     let agent = seed.agent().config_file().start();
-    // A watch on the file's folder does not see writes through a link in another one.
-    let elsewhere = Scratch::new();
-    fs::hard_link(agent.config_path(), elsewhere.path().join("link")).unwrap();
-    fs::write(elsewhere.path().join("link"), seed.settings().set("shoot-nodes", MORE_NODES).yaml()).unwrap();
+    let mut still_open = fs::File::create(agent.config_path()).unwrap();
+    still_open.write_all(seed.settings().set("shoot-nodes", MORE_NODES).yaml().as_bytes()).unwrap();
+    holds_for("the old plan", brief(), || !seed.twinat_table().contains("10.251.0.0"));
     agent.signal(Signal::SIGHUP);
     wait_until("the new range", || seed.twinat_table().contains("10.251.0.0"));
+}
+
+#[test]
+fn a_file_that_is_cut_short_is_refused_although_it_parses() {
+    let seed = Bare::seed();
+    let whole = "side: seed\nseed-pods: 10.100.0.0/16\nshoot-nodes: 10.250.8.0/24,10.251.0.0/24\n";
+    let folder = Scratch::new();
+    let path = folder.write("twinat.yaml", whole);
+    let agent = AgentBuilder::new(&seed, Settings::default().set("config", path.display())).start();
+    let cut = whole.split(',').next().unwrap();
+    fs::write(&path, cut).unwrap();
+    agent.wait_for_log("cut short");
+    assert!(seed.twinat_table().contains("10.251.0.0"));
+
+    fs::write(&path, format!("{cut}\n")).unwrap();
+    wait_until("the range to go", || !seed.twinat_table().contains("10.251.0.0"));
+}
+
+#[test]
+fn settings_that_cannot_be_applied_change_nothing() {
+    let shoot = Bare::shoot();
+    let _squatter = shoot.enter(|| std::net::UdpSocket::bind("0.0.0.0:9999")).unwrap();
+    let agent = shoot.agent().config_file().start();
+    let (state, id) = (shoot.twinat_state(), agent.plan_id());
+    for (count, (key, value, named)) in (1..).zip([("probe-port", "9999", "--probe-port"), ("side", "seed", "restart")])
+    {
+        fs::write(agent.config_path(), shoot.settings().set("shoot-nodes", MORE_NODES).set(key, value).yaml()).unwrap();
+        agent.wait_for_count("config_reloads_total", &[("result", "failure")], count);
+        assert!(agent.status()["reload_error"].as_str().unwrap().contains(named));
+        assert_eq!((shoot.twinat_state(), agent.plan_id(), agent.is_ready()), (state.clone(), id.clone(), true));
+    }
 }
 
 #[test]

@@ -90,15 +90,16 @@ fn a_busy_foreign_table_and_the_backstop_cause_no_write() {
         let agent = seed.agent().set("lock-table", mode).set("resync-interval", "1s").start();
         // The same name in another family is another table.
         seed.nft("add table ip twinat; add set ip twinat busy { type inet_service; }");
-        let (generation, reconciles) = (seed.nft_generation(), agent.metrics().count("reconciles_total", &[]));
-        let start = std::time::Instant::now();
+        let reconciles = |trigger| agent.metrics().count("reconciles_total", &[("trigger", trigger)]);
+        agent.wait_for_count("reconciles_total", &[("trigger", "resync")], 2);
+        let (generation, woken) = (seed.nft_generation(), reconciles("event"));
         for port in 1..=200 {
             seed.nft(&format!("add element ip twinat busy {{ {port} }}"));
         }
-        let woken = agent.metrics().count("reconciles_total", &[]) - reconciles;
-        assert!(woken <= start.elapsed().as_secs() + 5, "{woken} reconciles for foreign changes");
+        // The new devices' IPv6 addresses may still be settling.
+        assert!(reconciles("event") <= woken + 5, "foreign changes woke the reconciler");
 
-        agent.wait_for_count("reconciles_total", &[], reconciles + woken + 2);
+        agent.wait_for_count("reconciles_total", &[("trigger", "resync")], reconciles("resync") + 2);
         assert_eq!(seed.nft_generation(), generation + 200);
         assert_eq!(agent.metrics().count("drift_repairs_total", &[]), 0);
     }

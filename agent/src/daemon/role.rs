@@ -26,8 +26,11 @@ pub trait Role: Send {
 
     fn deadline(&self) -> Option<Instant>;
 
-    /// Reads what has come in, and sends what is due. `fault` is why this end is unready.
+    /// Handles what has come in, and the passing of time. `fault` is why this end is unready.
     fn work(&mut self, rtnl: &mut Rtnl, fault: Option<&str>, now: Instant);
+
+    /// Tells the other end what was decided. By now the kernel has been told.
+    fn announce(&mut self, _now: Instant) {}
 
     fn steering(&self) -> Steering;
 

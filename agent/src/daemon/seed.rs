@@ -158,6 +158,9 @@ impl Role for Seed {
     fn work(&mut self, rtnl: &mut Rtnl, _fault: Option<&str>, now: Instant) {
         self.read_replies(now);
         self.check_paths(rtnl, now);
+    }
+
+    fn announce(&mut self, now: Instant) {
         while let Some((address, link, probe)) = self.prober.poll(now) {
             let envelope = Envelope { remote: SocketAddr::new(address, self.settings.probe_port), local: None, link };
             // A probe that cannot be sent shows as silence.

@@ -165,6 +165,7 @@ impl Worker {
         self.role.work(&mut self.keeper.rtnl, fault.as_deref(), Instant::now());
         self.follow_role();
         Part::ALL.into_iter().for_each(|part| _ = self.reconcile(part));
+        self.role.announce(Instant::now());
         self.keeper.log_faults(&mut self.faults);
         self.sweep();
     }

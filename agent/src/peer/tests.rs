@@ -1,1 +1,275 @@
+//! A prober and a responder, joined by their wire format.
 
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::{Duration, Instant};
+
+use ipnet::Ipv4Net;
+use nat_core::{Alias, PlanId, Translator};
+
+use super::compare::{Outline, compare};
+use super::responder::MAX_LEARNED;
+use super::wire::{self, Page, Pair, Probe, Reply, Verdict};
+use super::*;
+use crate::network::{Address, Link, LinkIndex, Network};
+use crate::settings::testing::settings;
+use crate::status::{Conflict, PeerState};
+
+const TUNNEL: LinkIndex = LinkIndex(7);
+const SEED: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 168, 0, 1));
+const SHOOT: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 168, 0, 2));
+const NODES: &str = "shoot-nodes: [10.250.8.0/24, 10.250.9.0/24]";
+const REVERSED: &str = "shoot-nodes: [10.250.9.0/24, 10.250.8.0/24]";
+const HA_SHOOT: &str = "side: shoot, topology: ha, tunnel: tap0";
+
+struct Ends {
+    prober: Prober,
+    responder: Responder,
+    now: Instant,
+    probes: usize,
+}
+
+impl Ends {
+    fn new(seed: &str, shoot: &str) -> Self {
+        let now = Instant::now();
+        let mut prober = Prober::new(settings(seed), Vec::new(), now);
+        prober.aim(&[Target { address: SHOOT, link: TUNNEL, path: None }], Vec::new(), now);
+        Ends { prober, responder: Responder::new(settings(&format!("side: shoot, {shoot}")), 1), now, probes: 0 }
+    }
+
+    /// `wire` may change or lose each reply.
+    fn talk(&mut self, span: Duration, mut wire: impl FnMut(Reply) -> Option<Reply>) {
+        let end = self.now + span;
+        while let Some(due) = self.prober.deadline().filter(|&due| due <= end) {
+            self.now = self.now.max(due);
+            let probe = Probe::parse(&self.prober.poll(self.now).unwrap().2.encode()).unwrap();
+            let reply = wire(self.responder.answer(SEED, TUNNEL, probe, None, self.now));
+            if let Some(reply) = reply.and_then(|reply| Reply::parse(&reply.encode())) {
+                self.prober.receive(SHOOT, TUNNEL, reply, self.now);
+            }
+            self.probes += 1;
+            assert!(self.probes < 10_000, "the probes never pause");
+        }
+        self.now = end;
+        self.responder.expire(end);
+    }
+
+    fn states(&self) -> [PeerState; 2] {
+        [self.prober.report(self.now).state, self.responder.report().state]
+    }
+
+    fn refused(&self) -> Vec<String> {
+        self.prober.refused(self.now).iter().map(ToString::to_string).collect()
+    }
+}
+
+#[test]
+fn the_wire_format_is_as_documented() {
+    let (probe, reply) = (sample_probe(), sample_reply());
+    let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let expected = [
+        "54574e54 01 01 1f 0000000000000001 0000000000000002 0000000000000003 0000000000000004 01 04f1641700 \
+         00000064 0000000000000005 01 18 f2000000 0afa0800 0afa0900",
+        "54574e54 01 02 07 0000000000000001 0000000000000005 0000000000000006 02 6e6f 00000001 00000000 \
+         01 18 f2000000 0afa0900",
+    ];
+    assert_eq!([hex(probe.encode()), hex(reply.encode())], expected.map(|text| text.replace(' ', "")));
+
+    // A later release may add to the end, and an earlier one still understands.
+    assert_eq!(Probe::parse(&[probe.encode(), vec![9; 5]].concat()), Some(probe.clone()));
+    assert_eq!(Reply::parse(&[reply.encode(), vec![9; 5]].concat()), Some(reply.clone()));
+    assert_eq!((Probe::parse(&reply.encode()), Reply::parse(&probe.encode())), (None, None));
+    assert!((0..probe.encode().len()).all(|length| Probe::parse(&probe.encode()[..length]).is_none()));
+    assert!((0..reply.encode().len()).all(|length| Reply::parse(&reply.encode()[..length]).is_none()));
+}
+
+#[test]
+fn the_largest_messages_fit_one_packet() {
+    let mut probe = Probe { addresses: vec![ip("fd00::1"); 300], ..sample_probe() };
+    probe.verdict.iter_mut().for_each(|verdict| verdict.conflicts = verdict.conflicts.repeat(300));
+    let page = Page { total: 300, offset: 0, pairs: sample_reply().page.unwrap().pairs.repeat(300) };
+    let reply = Reply { unready: Some("é".repeat(300)), page: Some(page), ..sample_reply() };
+    assert!(probe.encode().len() <= wire::MAX_BYTES && reply.encode().len() <= wire::MAX_BYTES);
+    assert_eq!(Probe::parse(&probe.encode()).unwrap().addresses.len(), wire::MAX_ADDRESSES);
+    assert_eq!(Reply::parse(&reply.encode()).unwrap().unready, Some("é".repeat(127)));
+}
+
+#[test]
+fn exactly_the_aliases_with_two_meanings_are_unsafe() {
+    let mut mismatches = 0;
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let [ours, theirs] = [(); 2].map(|()| {
+            let range = |_| Ipv4Net::new_assert([10, 0, 0, random.u8(..64)].into(), random.u8(27..=32)).trunc();
+            let ranges: Vec<_> = (0..1 + seed % 4).map(range).map(|net| net.to_string()).collect();
+            settings(&format!("shoot-nodes: [{}]", ranges.join(",")))
+        });
+        let comparison = compare(&ours.plan, &Outline::new(&ours.plan), &Outline::new(&theirs.plan));
+        let translators = [&ours, &theirs].map(|end| Translator::new(&end.plan));
+        let mut any = false;
+        for alias in net("242.0.0.0/24").subnets(32).unwrap().map(|host| host.addr()) {
+            let [ours, theirs] = translators.each_ref().map(|translator| translator.to_real(Alias(alias)));
+            let differs = ours.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs);
+            assert_eq!(comparison.unsafe_aliases.iter().any(|net| net.contains(&alias)), differs, "{seed}: {alias}");
+            any |= differs;
+        }
+        assert_eq!(comparison.mismatch, any, "seed {seed}");
+        mismatches += u32::from(any);
+    }
+    assert!((100..300).contains(&mismatches));
+}
+
+#[test]
+fn both_ends_reach_the_same_verdict_and_then_probe_once_a_second() {
+    for (seed, shoot, state, refused) in [
+        (NODES, NODES, PeerState::Agree, &[][..]),
+        (NODES, "shoot-nodes: 10.250.8.0/24", PeerState::Agree, &[]),
+        (NODES, REVERSED, PeerState::Mismatch, &["242.0.0.0/23"]),
+        // The seed's aliases are not the shoot's to block.
+        ("", "seed-pods: 11.100.0.0/16", PeerState::Mismatch, &[]),
+        ("", "translate: on-overlap, shoot-pods: 10.1.0.0/16", PeerState::Mismatch, &["242.0.0.0/7", "244.0.0.0/8"]),
+    ] {
+        let mut ends = Ends::new(seed, shoot);
+        ends.talk(Duration::ZERO, Some);
+        assert_eq!((ends.states(), ends.refused()), ([state; 2], refused.iter().map(|r| r.to_string()).collect()));
+        ends.probes = 0;
+        ends.talk(10 * INTERVAL, Some);
+        assert_eq!(ends.probes, 10);
+    }
+}
+
+#[test]
+fn many_pages_arrive_although_replies_are_lost() {
+    let mut nodes: Vec<_> = net("172.16.0.0/16").subnets(26).unwrap().map(|net| net.to_string()).collect();
+    let ours = format!("shoot-nodes: [{}]", nodes.join(","));
+    nodes.swap(0, 1023);
+    let mut ends = Ends::new(&ours, &format!("shoot-nodes: [{}]", nodes.join(",")));
+    let mut random = fastrand::Rng::with_seed(1);
+    ends.talk(3 * INTERVAL, |reply| (random.u8(..3) > 0).then_some(reply));
+    assert_eq!(ends.refused(), ["242.0.0.0/26", "242.0.255.192/26"]);
+}
+
+#[test]
+fn a_conflict_that_this_end_makes_is_refused_before_any_probe() {
+    let mut ends = Ends::new(NODES, NODES);
+    ends.talk(INTERVAL, Some);
+    ends.prober.reconfigure(settings(REVERSED), ends.now);
+    assert_eq!(ends.refused(), ["242.0.0.0/23"]);
+}
+
+#[test]
+fn a_refusal_outlasts_silence_but_not_for_ever() {
+    let mut ends = Ends::new(NODES, REVERSED);
+    ends.talk(INTERVAL, Some);
+    let restarted = Prober::new(settings(NODES), ends.prober.refused(ends.now), ends.now);
+    ends.talk(60 * INTERVAL, |_| None);
+    assert_eq!((ends.states()[0], ends.refused().len(), restarted.refused(ends.now).len()), (PeerState::Silent, 1, 1));
+    ends.talk(300 * INTERVAL, |_| None);
+    assert_eq!((ends.refused().len(), restarted.refused(ends.now).len()), (0, 0));
+}
+
+#[test]
+fn a_reply_with_a_wrong_nonce_or_from_elsewhere_is_ignored() {
+    let mut ends = Ends::new("", "");
+    let now = ends.now;
+    let reply = ends.responder.answer(SEED, TUNNEL, ends.prober.poll(now).unwrap().2, None, now);
+    ends.prober.receive(SHOOT, TUNNEL, Reply { nonce: reply.nonce ^ 1, ..reply.clone() }, now);
+    ends.prober.receive(SEED, TUNNEL, reply.clone(), now);
+    ends.prober.receive(SHOOT, LinkIndex(2), reply.clone(), now);
+    assert_eq!(ends.states()[0], PeerState::Silent);
+    ends.prober.receive(SHOOT, TUNNEL, Reply { unready: Some("\x1b[2J\n".into()), ..reply }, now);
+    assert_eq!(ends.prober.report(now).peers[0].unready.as_deref(), Some("\\u{1b}[2J\\n"));
+}
+
+#[test]
+fn a_shoot_end_that_lies_gets_little_time_and_blocks_only_its_own_aliases() {
+    for seed in 0..50 {
+        let (mut random, mut ends) = (fastrand::Rng::with_seed(seed), Ends::new(NODES, REVERSED));
+        let mut plan = 0;
+        ends.talk(10 * INTERVAL, |mut reply| {
+            plan += u64::from(random.u64(..=seed % 5) == 0);
+            (reply.plan, reply.translates) = (PlanId(plan), random.u8(..10) > 0);
+            for pair in reply.page.iter_mut().flat_map(|page| &mut page.pairs).filter(|_| seed % 2 == 0) {
+                let length = random.u8(..=32);
+                let mut range = |from| Ipv4Net::new_assert(random.u32(from..).into(), length).trunc();
+                *pair = Pair { alias: range(240 << 24), real: range(0) };
+            }
+            Some(reply)
+        });
+        assert!(ends.probes < 150, "seed {seed}: {} probes", ends.probes);
+        let pools = [net("242.0.0.0/7"), net("244.0.0.0/8")];
+        assert!(ends.prober.refused(ends.now).iter().all(|alias| pools.iter().any(|pool| pool.contains(alias))));
+    }
+}
+
+#[test]
+fn only_seed_addresses_are_learned_from_the_newest_active_probe_and_only_so_many() {
+    let (now, mut responder) = (Instant::now(), Responder::new(settings(HA_SHOOT), 1));
+    let mut teach = |link, sequence, active, addresses: &[IpAddr]| {
+        let probe = Probe { sequence, active, addresses: addresses.into(), ..sample_probe() };
+        responder.answer(SEED, LinkIndex(link), probe, None, now);
+        responder.learned().into_iter().map(|(address, way)| (address, way.link.0)).collect::<Vec<_>>()
+    };
+    let seed = ip("241.100.0.1");
+    assert_eq!(teach(1, 1, true, &["10.100.0.1", "241.101.0.1", "244.0.0.1", "8.8.8.8", "fd00::1"].map(ip)), []);
+    assert_eq!(teach(1, 2, false, &[seed]), []);
+    assert_eq!(teach(1, 5, true, &[seed]), [(seed, 1)]);
+    assert_eq!(teach(2, 4, true, &[seed]), [(seed, 1)]);
+    assert_eq!(teach(2, 6, true, &[seed]), [(seed, 2)]);
+    let many: Vec<_> = net("241.100.0.0/20").hosts().map(IpAddr::from).collect();
+    assert_eq!(teach(1, 7, true, &many).len(), MAX_LEARNED);
+
+    responder.expire(now + Duration::from_secs(600));
+    assert_eq!((responder.learned().len(), responder.deadline()), (0, None));
+}
+
+#[test]
+fn probes_go_to_the_likely_peers_of_a_tunnel_and_nowhere_else() {
+    let guess = |entries: &str, device: &str, own: &str, peer: Option<&str>| {
+        let link = Link { index: TUNNEL, name: device.into(), up: true, ..Link::default() };
+        let own = Address { link: TUNNEL, net: own.parse().unwrap(), peer: peer.map(ip), usable: true };
+        let network = Network { links: vec![link], addresses: vec![own], ..Network::default() };
+        targets(&settings(entries), &network)
+            .iter()
+            .map(|target| target.address.to_string())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(guess("", "tun0", "fd00::1/96", None), "fd00::1000 fd00::1001 fd00::1002 fd00::1003");
+    assert_eq!(guess("", "tun0", "10.8.0.2/29", None), "10.8.0.1 10.8.0.3 10.8.0.4 10.8.0.5");
+    assert_eq!(guess("", "tun0", "10.8.0.1/32", Some("10.8.0.2")), "10.8.0.2");
+    assert_eq!(guess("topology: ha, compat: vpn2", "bond0", "fd00::a:7/104", None), "fd00::b:0 fd00::b:1");
+    assert_eq!(guess("path: tun0@fd00::9", "tun0", "fd00::1/96", None), "fd00::9");
+    assert_eq!(guess("peer: 192.0.2.1", "tun0", "fd00::1/96", None), "192.0.2.1");
+    assert_eq!(guess("peer: 192.0.2.1", "eth0", "192.0.2.2/24", None), "");
+    assert_eq!(guess("peer: none", "tun0", "fd00::1/96", None), "");
+    assert_eq!(guess("", "tun0", "fe80::1/64", None), "");
+}
+
+fn sample_probe() -> Probe {
+    let conflict = Conflict { alias: net("242.0.0.0/24"), seed: net("10.250.8.0/24"), shoot: net("10.250.9.0/24") };
+    Probe {
+        nonce: 1,
+        plan: PlanId(2),
+        translates: true,
+        instance: 3,
+        sequence: 4,
+        active: true,
+        page: Some(100),
+        verdict: Some(Verdict { about: PlanId(5), mismatch: true, conflicts: vec![conflict] }),
+        addresses: vec![ip("241.100.23.0")],
+    }
+}
+
+fn sample_reply() -> Reply {
+    let page =
+        Page { total: 1, offset: 0, pairs: vec![Pair { alias: net("242.0.0.0/24"), real: net("10.250.9.0/24") }] };
+    Reply { nonce: 1, plan: PlanId(5), translates: true, end: 6, unready: Some("no".into()), page: Some(page) }
+}
+
+fn ip(text: &str) -> IpAddr {
+    text.parse().unwrap()
+}
+
+fn net(text: &str) -> Ipv4Net {
+    text.parse().unwrap()
+}

@@ -5,6 +5,8 @@ mod file;
 mod given;
 mod keys;
 mod resolve;
+#[cfg(test)]
+pub mod testing;
 mod values;
 
 use std::net::{IpAddr, SocketAddr};
