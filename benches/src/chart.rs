@@ -9,9 +9,10 @@ const BARS: f64 = 450.0;
 const TOP: f64 = 56.0;
 const LINE: f64 = 24.0;
 
-/// Bars on a logarithmic axis, starting from "as fast as the baseline". Rows without a baseline are left out.
+/// Bars on a logarithmic axis, starting from "as fast as the baseline". Only rows with a rival are drawn.
 pub fn svg(rows: &[Row]) -> String {
-    let bars: Vec<_> = rows.iter().filter_map(|row| Some((row, row.speedup()?))).collect();
+    let rivalled = rows.iter().filter(|row| !matches!(row.target, Target::Growth(_)));
+    let bars: Vec<_> = rivalled.filter_map(|row| Some((row, row.speedup()?))).collect();
     let marks = || bars.iter().flat_map(|&(row, speedup)| needed(row).into_iter().chain([speedup]));
     let low = marks().fold(0.5, f64::min).log2().floor();
     let high = marks().fold(2.0, f64::max).log2().ceil();
@@ -50,7 +51,8 @@ fn needed(row: &Row) -> Option<f64> {
     match row.target {
         Target::Speedup(least) => Some(least),
         Target::Cost(most) => Some(1.0 / most),
-        Target::Limit(_) | Target::None => None,
+        Target::NotSlower => Some(1.0),
+        Target::Growth(_) | Target::Limit(_) | Target::None => None,
     }
 }
 

@@ -21,7 +21,11 @@ impl Group {
 
     /// Runs a comparison and prints its result.
     pub fn add(&mut self, comparison: Comparison<'_>) {
-        let row = comparison.run();
+        self.add_row(comparison.run());
+    }
+
+    /// For samples that cannot be taken in turns.
+    pub fn add_row(&mut self, row: Row) {
         eprintln!("{row}");
         self.rows.push(row);
     }

@@ -16,6 +16,7 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod changes;
 pub mod chart;
 mod comparison;
 mod group;
@@ -23,7 +24,8 @@ mod measure;
 mod row;
 pub mod workload;
 
+pub use changes::Changes;
 pub use comparison::Comparison;
 pub use group::Group;
-pub use measure::{Usage, child_usage, cpu_nanos_each, twinat, wall_seconds};
+pub use measure::{Usage, child_usage, cpu_nanos_each, thread_cpu_time, twinat, wall_seconds};
 pub use row::{Figure, Row, Target, Unit};

@@ -25,18 +25,22 @@ pub struct Usage {
 
 /// This thread's CPU time for each of the `items` that one call of `work` handles. Repeats `work` for a while.
 pub fn cpu_nanos_each<T>(items: usize, mut work: impl FnMut() -> T) -> f64 {
-    let now = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("Linux has this clock"));
-    let (start, mut calls) = (now(), 0u64);
+    let (start, mut calls) = (thread_cpu_time(), 0u64);
     loop {
         for _ in 0..=calls {
             black_box(work());
         }
         calls = 2 * calls + 1;
-        let spent = now() - start;
+        let spent = thread_cpu_time() - start;
         if spent >= SAMPLE_TIME {
             return spent.as_nanos() as f64 / (calls as f64 * items as f64);
         }
     }
+}
+
+/// User and system time so far.
+pub fn thread_cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("Linux has this clock").into()
 }
 
 pub fn wall_seconds<T>(work: impl FnOnce() -> T) -> f64 {

@@ -22,8 +22,8 @@ pub struct Row {
 pub struct Figure {
     pub name: String,
     pub median: f64,
-    /// Half the distance between the quartiles, as a share of the median.
-    pub spread: f64,
+    /// Half the distance between the quartiles, as a share of the median. A single sample has none.
+    pub spread: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,13 +38,22 @@ pub enum Target {
     Speedup(f64),
     /// At most this many times the cost of the best baseline.
     Cost(f64),
-    /// At most this figure, in the row's unit. For memory, which does not depend on the machine's speed.
+    /// Not behind the best baseline by more than the two spreads, for contenders that noise alone may put in order.
+    NotSlower,
+    /// At most this many times the cost of the baseline, which is twinat itself on a smaller input.
+    Growth(f64),
+    /// At most this figure, in the row's unit.
     Limit(f64),
     /// The figure is only reported.
     None,
 }
 
 impl Row {
+    /// A figure with no baseline, and the `details` to show beside it.
+    pub fn alone(work: impl Into<String>, unit: Unit, target: Target, ours: Figure, details: Vec<Figure>) -> Row {
+        Row { work: work.into(), unit, target, ours, baselines: Vec::new(), references: details }
+    }
+
     pub fn best_baseline(&self) -> Option<&Figure> {
         self.baselines.iter().min_by(|a, b| self.cost(a).total_cmp(&self.cost(b)))
     }
@@ -58,7 +67,12 @@ impl Row {
     pub fn met(&self) -> Option<bool> {
         match self.target {
             Target::Speedup(least) => Some(self.speedup().is_some_and(|speedup| speedup >= least)),
-            Target::Cost(most) => Some(self.speedup().is_some_and(|speedup| 1.0 / speedup <= most)),
+            Target::Cost(most) | Target::Growth(most) => {
+                Some(self.speedup().is_some_and(|speedup| 1.0 / speedup <= most))
+            }
+            Target::NotSlower => Some(self.best_baseline().zip(self.speedup()).is_some_and(|(best, speedup)| {
+                speedup >= 1.0 - best.spread.unwrap_or(0.0) - self.ours.spread.unwrap_or(0.0)
+            })),
             Target::Limit(most) => Some(self.ours.median <= most),
             Target::None => None,
         }
@@ -67,19 +81,24 @@ impl Row {
     /// The cells of this row under [`Row::HEADER`].
     pub fn cells(&self) -> [String; 6] {
         let figure = |figure: &Figure| {
-            format!("{} {} ±{:.0}%", three_digits(figure.median), self.unit.name, figure.spread * 100.0)
+            let spread = figure.spread.map(|spread| format!(" ±{:.0}%", spread * 100.0));
+            format!("{} {}{}", three_digits(figure.median), self.unit.name, spread.unwrap_or_default())
         };
+        let note = if self.baselines.is_empty() { "" } else { " (for scale)" };
         let others = self.baselines.iter().map(|other| (other, ""));
-        let others = others.chain(self.references.iter().map(|other| (other, " (for scale)")));
+        let others = others.chain(self.references.iter().map(|other| (other, note)));
         let others: Vec<_> = others.map(|(other, note)| format!("{}{note}: {}", other.name, figure(other))).collect();
         let ratio = match (self.target, self.speedup()) {
             (_, None) => String::new(),
-            (Target::Cost(_), Some(speedup)) => format!("{}x the cost", three_digits(1.0 / speedup)),
+            (Target::Cost(_) | Target::Growth(_), Some(speedup)) => {
+                format!("{}x the cost", three_digits(1.0 / speedup))
+            }
             (_, Some(speedup)) => format!("{}x as fast", three_digits(speedup)),
         };
         let target = match self.target {
             Target::Speedup(least) => format!("at least {least}x"),
-            Target::Cost(most) => format!("at most {}x", (most * 100.0).round() / 100.0),
+            Target::Cost(most) | Target::Growth(most) => format!("at most {}x", (most * 100.0).round() / 100.0),
+            Target::NotSlower => "not slower, within the spread".into(),
             Target::Limit(most) => format!("at most {most} {}", self.unit.name),
             Target::None => "none".into(),
         };
@@ -88,7 +107,7 @@ impl Row {
         [self.work.clone(), ours, others.join("; "), ratio, target, verdict.into()]
     }
 
-    pub const HEADER: [&str; 6] = ["Work", "Measured", "Baselines", "Against the best", "Target", "Result"];
+    pub const HEADER: [&str; 6] = ["Work", "Measured", "Beside it", "Against the best", "Target", "Result"];
 
     fn cost(&self, figure: &Figure) -> f64 {
         if self.unit.more_is_better { 1.0 / figure.median } else { figure.median }
@@ -108,7 +127,12 @@ impl Figure {
         };
         let median = quantile(0.5);
         let spread = if median == 0.0 { 0.0 } else { (quantile(0.75) - quantile(0.25)) / 2.0 / median };
-        Figure { name: name.into(), median, spread }
+        Figure { name: name.into(), median, spread: (samples.len() > 1).then_some(spread) }
+    }
+
+    /// The largest of the samples.
+    pub fn worst(name: impl Into<String>, samples: impl IntoIterator<Item = f64>) -> Figure {
+        Figure::of(name, samples.into_iter().reduce(f64::max).into_iter().collect())
     }
 }
 
@@ -155,7 +179,17 @@ mod tests {
     #[test]
     fn an_outlier_moves_neither_median_nor_spread() {
         let figure = Figure::of("x", vec![11.0, 900.0, 10.0, 8.0, 9.0]);
-        assert_eq!((figure.median, figure.spread), (10.0, 0.1));
+        assert_eq!((figure.median, figure.spread), (10.0, Some(0.1)));
+    }
+
+    #[test]
+    fn a_lead_within_the_spread_is_no_lead() {
+        let met = |ours: f64| {
+            let mut row = row(Unit::rate("/s"), Target::NotSlower, ours, &[]);
+            row.baselines.push(Figure::of("x", vec![96.0, 100.0, 104.0]));
+            row.met()
+        };
+        assert_eq!((met(99.0), met(97.0)), (Some(true), Some(false)));
     }
 
     #[test]

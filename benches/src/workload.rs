@@ -1,4 +1,4 @@
-//! The plans and packets that the userland benchmarks share.
+//! The plans and packets that the benchmarks share.
 
 use std::net::Ipv4Addr;
 
@@ -6,6 +6,7 @@ use etherparse::PacketBuilder;
 use fastrand::Rng;
 use ipnet::{IpNet, Ipv4Net};
 use nat_core::{Class, Plan, Request};
+use twinat_lab::Networks;
 
 /// The ranges of a usual Gardener shoot, which overlaps its seed.
 pub const USUAL: [(Class, &str); 4] = [
@@ -31,6 +32,15 @@ pub fn scattered_plan(count: usize) -> Plan {
     }
     let classes = [Class::ShootPods, Class::ShootServices, Class::ShootNodes].into_iter().cycle();
     plan(classes.zip(ranges).chain([(Class::SeedPods, blocks[0])]))
+}
+
+/// The lab's ranges, with more node ranges to make `count` in the shoot. No two adjoin, so none can be merged.
+pub fn lab_networks(count: usize) -> Networks {
+    let mut networks = Networks::overlapping();
+    let more = count - networks.shoot_ranges().count();
+    let block = Ipv4Net::new_assert(Ipv4Addr::new(172, 16, 0, 0), 12);
+    networks.shoot_nodes.extend(block.subnets(28).expect("a valid length").step_by(2).take(more).map(IpNet::V4));
+    networks
 }
 
 pub fn inside(rng: &mut Rng, net: Ipv4Net) -> Ipv4Addr {

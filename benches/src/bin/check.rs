@@ -31,7 +31,7 @@ fn main() -> Result<()> {
         let (small, large) = (write(folder.path(), case, 1_000)?, write(folder.path(), case, 10_000)?);
         let work = |what: &str| format!("`check`, 10,000 Shoots {label}: {what}");
         group.add(
-            Comparison::new(work("CPU time"), Unit::cost("s"), Target::Cost(12.0))
+            Comparison::new(work("CPU time"), Unit::cost("s"), Target::Growth(12.0))
                 .rounds(7)
                 .ours("10,000", || check(&large, case).cpu_seconds)
                 .baseline("1,000", || check(&small, case).cpu_seconds),

@@ -1,0 +1,17 @@
+//! The daemon: how soon it repairs and locks the table, how it grows with the plan, and what it costs while idle.
+
+mod idle;
+mod repair;
+mod scale;
+
+use twinat_bench::Group;
+
+fn main() -> anyhow::Result<()> {
+    let mut group = Group::new("daemon");
+    repair::damage(&mut group);
+    repair::restart(&mut group);
+    scale::growth(&mut group);
+    idle::rest(&mut group);
+    idle::foreign_changes(&mut group);
+    group.save()
+}

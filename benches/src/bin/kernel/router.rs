@@ -1,0 +1,212 @@
+//! A shoot end between two tun devices. The benchmark plays the seed at one, and the shoot's hosts at the other.
+//!
+//! The kernel forwards a packet within the `write` that delivers it, so the writer's CPU time is the packet's cost.
+
+use std::io::Read;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use etherparse::{Ipv4Header, TcpHeader, TcpOptionElement};
+use fastrand::Rng;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use twinat_bench::thread_cpu_time;
+use twinat_bench::workload::inside;
+use twinat_lab::{
+    Agent, AgentBuilder, Iptables, Mapping, Netns, Networks, Settings, Side, Tun, Vpn2, packet, wait_until,
+};
+
+/// Packets written at a time, one for each flow. They fit a tun device's queue.
+const FLOWS: usize = 256;
+const BATCHES: usize = 8;
+/// It makes a packet 64 bytes long.
+const DATA: &[u8] = &[0x5a; 24];
+const OWN_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 100, 0, 2));
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rules {
+    Twinat,
+    Vpn2(Iptables),
+    None,
+}
+
+pub struct Router {
+    rules: Rules,
+    netns: Netns,
+    tunnel: Tun,
+    uplink: Tun,
+    _agent: Option<Agent>,
+    seed: Mapping,
+    shoot: Vec<Mapping>,
+    rng: Rng,
+    last_port: u16,
+    open: Vec<Flow>,
+    /// The next sequence number of every open flow, in both directions.
+    sequence: u32,
+}
+
+/// Nanoseconds for a packet.
+pub struct Costs {
+    pub from_tunnel: f64,
+    pub into_tunnel: f64,
+}
+
+/// A TCP connection, as each device sees it.
+struct Flow {
+    tunnel: Ends,
+    uplink: Ends,
+}
+
+#[derive(Clone, Copy)]
+struct Ends {
+    client: SocketAddr,
+    server: SocketAddr,
+}
+
+impl Router {
+    pub fn new(rules: Rules, networks: &Networks) -> Router {
+        let netns = Netns::new("shoot-end");
+        netns.set_forwarding(true);
+        // The devices then send nothing of their own.
+        netns.set_sysctl("net.ipv6.conf.default.disable_ipv6", "1");
+        let [tunnel, uplink] = ["tun0", "eth0"].map(|name| Tun::new(&netns, name));
+        for tun in [&tunnel, &uplink] {
+            fcntl(tun.file(), FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).expect("make a tun device non-blocking");
+        }
+        netns.ip(&format!("address add {OWN_ADDRESS}/32 dev eth0\nroute add default dev eth0"));
+
+        let (vpn2, mut agent) = (Vpn2::new(Side::Shoot, networks), None);
+        match rules {
+            Rules::Twinat => {
+                let settings = Settings::default().set("side", "shoot").networks(networks);
+                agent = Some(AgentBuilder::new(&netns, settings).start());
+                wait_until("the route to the seed", || netns.twinat_routes().concat().contains("dev tun0"));
+            }
+            Rules::Vpn2(iptables) => {
+                vpn2.install_rules(&netns, iptables);
+                vpn2.install_routes(&netns);
+            }
+            Rules::None => vpn2.install_routes(&netns),
+        }
+        let (seed, shoot, rng) = (networks.seed_mappings()[0], networks.shoot_mappings(), Rng::with_seed(1));
+        Router {
+            rules,
+            netns,
+            tunnel,
+            uplink,
+            _agent: agent,
+            seed,
+            shoot,
+            rng,
+            last_port: 0,
+            open: vec![],
+            sequence: 2,
+        }
+    }
+
+    /// Nanoseconds for a SYN that opens a connection.
+    pub fn new_flows(&mut self) -> f64 {
+        let spent: Duration = (0..BATCHES).map(|_| self.open_flows().1).sum();
+        // All namespaces share one hash table, which would fill up.
+        self.netns.run("conntrack -F");
+        nanos_each(spent)
+    }
+
+    /// Each connection carries a segment one way, and then one back.
+    pub fn established(&mut self) -> Costs {
+        if self.open.is_empty() {
+            self.open = self.open_flows().0;
+            self.toward_seed(|Ends { client, server }| {
+                packet::tcp(server, client, &[], |tcp| {
+                    make_syn(tcp);
+                    (tcp.ack, tcp.acknowledgment_number) = (true, 2);
+                })
+            });
+        }
+        let (mut from_tunnel, mut into_tunnel) = (Duration::ZERO, Duration::ZERO);
+        for _ in 0..BATCHES {
+            let (this, next) = (self.sequence, self.sequence + DATA.len() as u32);
+            let segment = |from, to, acknowledged| {
+                packet::tcp(from, to, DATA, |tcp| {
+                    (tcp.sequence_number, tcp.ack, tcp.acknowledgment_number) = (this, true, acknowledged);
+                })
+            };
+            from_tunnel += self.toward_shoot(|ends| segment(ends.client, ends.server, this));
+            into_tunnel += self.toward_seed(|ends| segment(ends.server, ends.client, next));
+            self.sequence = next;
+        }
+        Costs { from_tunnel: nanos_each(from_tunnel), into_tunnel: nanos_each(into_tunnel) }
+    }
+
+    fn open_flows(&mut self) -> (Vec<Flow>, Duration) {
+        let mut flows: Vec<_> = (0..FLOWS).map(|_| self.flow()).collect();
+        let syn = |ends: Ends| packet::tcp(ends.client, ends.server, &[], make_syn);
+        let (arrived, spent) = pass(&self.tunnel, flows.iter().map(|flow| syn(flow.tunnel)), &self.uplink);
+        for (flow, packet) in flows.iter_mut().zip(arrived) {
+            // The masquerade chooses the port.
+            flow.uplink.client.set_port(u16::from_be_bytes([packet[20], packet[21]]));
+            assert_forwarded(&packet, syn(flow.uplink));
+        }
+        (flows, spent)
+    }
+
+    /// From a random seed pod to a random host in a random range.
+    fn flow(&mut self) -> Flow {
+        self.last_port = self.last_port.checked_add(1).unwrap_or(0).max(1024);
+        let client = SocketAddr::from((inside(&mut self.rng, self.seed.alias), self.last_port));
+        let mapping = self.shoot[self.rng.usize(..self.shoot.len())];
+        let alias = inside(&mut self.rng, mapping.alias);
+        let real = mapping.real.network() | alias & mapping.real.hostmask();
+        if real == OWN_ADDRESS {
+            return self.flow();
+        }
+        let tunnel = Ends { client, server: (alias, 443).into() };
+        let translated = Ends { client: (OWN_ADDRESS, 0).into(), server: (real, 443).into() };
+        Flow { tunnel, uplink: if self.rules == Rules::None { tunnel } else { translated } }
+    }
+
+    fn toward_shoot(&self, packet: impl Fn(Ends) -> Vec<u8>) -> Duration {
+        let (arrived, spent) = pass(&self.tunnel, self.open.iter().map(|flow| packet(flow.tunnel)), &self.uplink);
+        arrived.iter().zip(&self.open).for_each(|(arrived, flow)| assert_forwarded(arrived, packet(flow.uplink)));
+        spent
+    }
+
+    fn toward_seed(&self, packet: impl Fn(Ends) -> Vec<u8>) -> Duration {
+        let (arrived, spent) = pass(&self.uplink, self.open.iter().map(|flow| packet(flow.uplink)), &self.tunnel);
+        arrived.iter().zip(&self.open).for_each(|(arrived, flow)| assert_forwarded(arrived, packet(flow.tunnel)));
+        spent
+    }
+}
+
+/// Its segment size fits both devices, so the clamps look at it and leave it.
+fn make_syn(tcp: &mut TcpHeader) {
+    tcp.syn = true;
+    tcp.set_options(&[TcpOptionElement::MaximumSegmentSize(1460)]).expect("the option fits");
+}
+
+/// Writes the packets into one device, and reads as many from the other. Only the writing is timed.
+fn pass(entry: &Tun, packets: impl Iterator<Item = Vec<u8>>, exit: &Tun) -> (Vec<Vec<u8>>, Duration) {
+    let packets: Vec<_> = packets.collect();
+    let start = thread_cpu_time();
+    packets.iter().for_each(|packet| entry.send(packet));
+    let spent = thread_cpu_time() - start;
+
+    let mut buffer = [0; 2048];
+    let read = |_| {
+        let length = exit.file().read(&mut buffer).expect("a packet was not forwarded");
+        buffer[..length].to_vec()
+    };
+    (packets.iter().map(read).collect(), spent)
+}
+
+/// Every byte counts, checksums included: conntrack passes a bad packet by, quickly and untranslated.
+#[track_caller]
+fn assert_forwarded(arrived: &[u8], expected: Vec<u8>) {
+    let (mut header, payload) = Ipv4Header::from_slice(&expected).expect("a valid packet");
+    header.time_to_live -= 1;
+    header.header_checksum = header.calc_header_checksum();
+    assert_eq!(arrived, [&header.to_bytes()[..], payload].concat(), "a packet was not translated as it should be");
+}
+
+fn nanos_each(spent: Duration) -> f64 {
+    spent.as_nanos() as f64 / (BATCHES * FLOWS) as f64
+}

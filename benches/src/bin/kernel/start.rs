@@ -1,0 +1,75 @@
+//! The time from a process's start until its rules are in force, in a new namespace.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use twinat_bench::{Changes, Comparison, Target, Unit};
+use twinat_lab::{Bare, Iptables, Networks, Side, Tun, Vpn2, ip, packet, socket_address, wait_for};
+
+pub fn comparison(side: Side) -> Comparison<'static> {
+    let contender = |iptables: Option<Iptables>| {
+        // Taking a namespace down keeps the kernel busy, so they all stay until the end.
+        let mut used = Vec::new();
+        move || {
+            let end = Bare::new(side, &Networks::default());
+            let tun = end.tun();
+            let took = iptables.map_or_else(|| twinat(&end), |iptables| vpn2(&end, iptables));
+            assert_translates(&end, &tun);
+            used.push((end, tun));
+            took.as_secs_f64() * 1e3
+        }
+    };
+    Comparison::new(format!("Start to rules in force, {} end", side.name()), Unit::cost("ms"), Target::Cost(1.0 / 3.0))
+        .rounds(15)
+        .ours("twinat", contender(None))
+        .baseline("iptables-legacy", contender(Some(Iptables::Legacy)))
+        .baseline("iptables-nft", contender(Some(Iptables::Nft)))
+}
+
+fn twinat(end: &Bare) -> Duration {
+    let (commits, builder) = (Changes::to_rules(end), end.agent());
+    let start = Instant::now();
+    let agent = builder.spawn();
+    let took = commits.wait() - start;
+    agent.wait_ready();
+    assert_eq!(commits.latest(), None, "the rules took more than one transaction");
+    took
+}
+
+/// vpn2 runs iptables twice for a rule: to look for it, and to append it.
+fn vpn2(end: &Bare, iptables: Iptables) -> Duration {
+    let vpn2 = Vpn2::new(end.side(), &Networks::default());
+    let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default());
+    let program = std::env::split_paths(&path).map(|folder| folder.join(iptables.program())).find(|file| file.exists());
+    let program = program.expect("iptables is missing: run `make deps`");
+    let took = end.enter(|| {
+        let start = Instant::now();
+        for (table, rule) in &vpn2.rules {
+            for (verb, succeeds) in [("-C", false), ("-A", true)] {
+                let mut command = Command::new(&program);
+                command.args(["--wait", "-t", table, verb]).args(rule.split(' ')).stderr(Stdio::null());
+                assert_eq!(command.status().expect("run iptables").success(), succeeds, "{command:?}");
+            }
+        }
+        start.elapsed()
+    });
+    vpn2.install_routes(end);
+    took
+}
+
+fn assert_translates(end: &Bare, tun: &Tun) {
+    let packet = match end.side() {
+        Side::Seed => {
+            let socket = end.proxy().udp("10.100.9.9", 9).expect("open a socket");
+            socket.send(b"probe").expect("send a datagram");
+            tun.expect(|packet| packet.carries("probe"))
+        }
+        Side::Shoot => {
+            let mut capture = end.capture();
+            tun.send(&packet::udp(socket_address("241.100.0.9", 9), socket_address("244.0.9.9", 9), b"probe"));
+            wait_for("the datagram", || capture.take_on("eth0").into_iter().find(|packet| packet.carries("probe")))
+        }
+    };
+    let expected = if end.side() == Side::Seed { ["241.100.23.42", "244.0.9.9"] } else { ["10.100.0.2", "10.100.9.9"] };
+    assert_eq!([packet.source, packet.destination], expected.map(ip));
+}
