@@ -50,7 +50,7 @@ chaos: lab ## Break things at random under load: FAULTS per scenario, from SEED
 
 lint: deps ## Check the formatting, and run clippy
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-targets --test old_kernel -- -D warnings
 
 bench: deps ## Measure each figure beside its baseline
 	benches/run $(BENCH)

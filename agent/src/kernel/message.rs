@@ -112,7 +112,7 @@ impl<'a> Attrs<'a> {
     ///
     /// Kernels add attributes of their own, and newer ones add more, so equality would be too strict. Attributes of
     /// one type are a list, which must agree in length and order.
-    pub(super) fn confirms(self, sent: Attrs<'_>, except: &[u16]) -> bool {
+    pub fn confirms(self, sent: Attrs<'_>, except: &[u16]) -> bool {
         sent.iter().map(|(kind, _)| kind).filter(|kind| !except.contains(kind)).all(|kind| {
             let mut found = self.iter().filter(|&(other, _)| other == kind);
             let agree = sent.flagged().filter(|&(other, ..)| other == kind).all(|(_, nested, sent)| {

@@ -15,9 +15,12 @@ fn main() -> ExitCode {
         }
     };
     println!("To repeat this run: make chaos FAULTS={faults} SEED={seed}");
-    for (ha, lock) in [(false, true), (true, true), (false, false), (true, false)] {
-        let scenario = Scenario { ha, lock, faults, seed };
-        println!("\n{scenario:?}\n{}", scenario.run());
-    }
+    // Each scenario mostly waits, and has a lab of its own.
+    std::thread::scope(|scope| {
+        for (ha, lock) in [(false, true), (true, true), (false, false), (true, false)] {
+            let scenario = Scenario { ha, lock, faults, seed };
+            scope.spawn(move || println!("\n{scenario:?}\n{}", scenario.run()));
+        }
+    });
     ExitCode::SUCCESS
 }

@@ -1,0 +1,23 @@
+//! Any datagram from netlink is read without a panic, by every reader.
+#![no_main]
+
+use twinat::kernel::message::{Message, messages};
+use twinat::kernel::{conntrack, nft, rtnl};
+
+libfuzzer_sys::fuzz_target!(|datagram: &[u8]| {
+    // The input as one bare payload too, so that the readers are reached before a valid header is found.
+    let bare = Message { kind: 0, flags: 0, sequence: 0, port: 0, payload: datagram };
+    for message in messages(datagram).chain([bare]) {
+        rtnl::parse_link(message);
+        rtnl::parse_address(message);
+        rtnl::parse_route(message);
+        conntrack::parse(message);
+        for element in nft::parse_elements(message).into_iter().flatten() {
+            assert!(element.key.first <= element.key.last);
+            element.key.as_prefix();
+            element.key.ipv4_prefixes();
+        }
+        let attrs = message.netfilter().1;
+        assert!(attrs.confirms(attrs, &[]));
+    }
+});
