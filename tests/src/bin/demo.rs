@@ -17,7 +17,7 @@ fn main() {
 
     println!("\n3. Without twinat\n");
     let proxy = lab.seed().proxy();
-    tell("The proxy", &proxy.ask(TARGET).expect("dialling without twinat"), "seed-end", "the wrong host: its own");
+    tell("The proxy", &proxy.ask(TARGET).expect("dialling without twinat"), "seed-end", "the wrong host, its own");
 
     println!("\n4. With `twinat run` at both ends\n");
     let agents = lab.start_agents();
