@@ -10,8 +10,8 @@ use super::Field::{Destination, Source};
 use super::HookPoint::{Forward, Input, Output, Postrouting, Prerouting};
 use super::Step::*;
 use super::{
-    Chain, ChainKind, ChainName, DOCTOR_MARK, Field, Hook, HookPoint, Interval, Rule, Ruleset, STALE_MARK, SetName,
-    State, Step, TUNNEL_MARK, TcpFlags, sets,
+    Chain, ChainKind, ChainName, DOCTOR_MARK, Hook, HookPoint, Interval, Rule, Ruleset, STALE_MARK, SetName, State,
+    Step, TUNNEL_MARK, TcpFlags, sets,
 };
 use crate::settings::{DevicePattern, Proxy, Settings};
 
@@ -143,12 +143,12 @@ impl Table<'_> {
 
         self.hook("nat_postrouting", ChainKind::Nat, Postrouting, SNAT_PRIORITY);
         if self.translates {
-            self.add("tunnel_dnat", [InSet(Destination, SetName::Connections)]);
-            self.add("tunnel_dnat", [Translate(Destination, SetName::ShootReals)]);
-            self.add_per_tunnel("nat_postrouting", To, [Translate(Source, SetName::ShootAliases)]);
+            let counted = InSet(Destination, SetName::Connections);
+            self.add("tunnel_dnat", [counted, Translate(Destination, SetName::ShootReals)]);
+            self.add("tunnel_snat", [Translate(Source, SetName::ShootAliases)]);
         }
-        self.add_per_pool("tunnel_dnat", Destination, None, [Count(UnmappedAlias), Drop]);
-        self.add_per_tunnel("nat_postrouting", To, [Accept]);
+        self.add_for_pool_destinations("tunnel_dnat", [Count(UnmappedAlias), Drop]);
+        self.add_per_tunnel("nat_postrouting", To, [if self.translates { Goto("tunnel_snat") } else { Accept }]);
         self.add_per_tunnel("nat_postrouting", From, [Masquerade]);
 
         // NAT passes an out-of-window segment by. From the tunnel it would go on with the seed's address. From a shoot
@@ -176,8 +176,13 @@ impl Table<'_> {
         if self.settings.side == Side::Shoot {
             self.add("postrouting", [InState(State::Invalid), Jump("invalid")]);
         }
-        self.add_per_pool("postrouting", Destination, None, [Goto("leak")]);
-        self.add_per_pool("postrouting", Source, None, [Goto("alias_source")]);
+        for (field, then) in [(Destination, "leak"), (Source, "alias_source")] {
+            for pools in self.pools(None) {
+                // The kernel tests a prefix inline and a range by calls, so most packets are spared the range.
+                let around = pools.as_prefix().is_none().then(|| Within(field, pools.enclosing_prefix().into()));
+                self.add("postrouting", around.into_iter().chain([Within(field, pools), Goto(then)]));
+            }
+        }
 
         // A reply comes from an alias only if its client dialled one.
         self.add("alias_source", [Reply, Accept]);
@@ -187,9 +192,11 @@ impl Table<'_> {
 
         self.add("to_tunnel", [Tcp(TcpFlags::AnySyn), clamp]);
         if self.translates {
-            self.add_per_pool("to_tunnel", Source, Some(self.settings.side), [Accept]);
+            for prefix in self.pools(Some(self.settings.side)).into_iter().flat_map(Interval::ipv4_prefixes) {
+                self.add("to_tunnel", [Within(Source, prefix.into()), Accept]);
+            }
             self.add("to_tunnel", [Ipv6, Accept]);
-            self.add_per_pool("to_tunnel", Destination, None, [Count(UnmappedSource), Drop]);
+            self.add_for_pool_destinations("to_tunnel", [Count(UnmappedSource), Drop]);
             // This host's own traffic on an IPv4 transfer network, such as echoes and probes.
             self.add("to_tunnel", [Local, Accept]);
             self.add("to_tunnel", [Count(UnmappedSource), Drop]);
@@ -210,12 +217,16 @@ impl Table<'_> {
         }
     }
 
-    /// The default pools adjoin, so this is usually one rule.
-    fn add_per_pool<const N: usize>(&mut self, chain: ChainName, field: Field, of: Option<Side>, then: [Step; N]) {
-        let pools = self.settings.plan.pools().filter(|(class, _)| of.is_none_or(|side| side == class.side()));
-        for pools in Interval::merge(pools.map(|(_, pool)| pool.into())) {
-            self.add(chain, [Within(field, pools)].into_iter().chain(then.clone()));
+    fn add_for_pool_destinations<const N: usize>(&mut self, chain: ChainName, then: [Step; N]) {
+        for pools in self.pools(None) {
+            self.add(chain, [Within(Destination, pools)].into_iter().chain(then.clone()));
         }
+    }
+
+    /// The default pools adjoin, so this is usually one interval.
+    fn pools(&self, of: Option<Side>) -> Vec<Interval> {
+        let pools = self.settings.plan.pools().filter(|(class, _)| of.is_none_or(|side| side == class.side()));
+        Interval::merge(pools.map(|(_, pool)| pool.into()))
     }
 
     fn chain(&mut self, name: ChainName) -> &mut Chain {

@@ -223,9 +223,13 @@ impl SetName {
 impl Interval {
     /// The interval as a prefix, if it is one.
     pub fn as_prefix(self) -> Option<IpNet> {
-        let host_bits = (bits(self.first) ^ bits(self.last)).count_ones() as u8;
-        let net = IpNet::new(self.first, IpNet::from(self.first).max_prefix_len().checked_sub(host_bits)?).ok()?;
-        (Interval::from(net) == self).then_some(net)
+        Some(self.enclosing_prefix()).filter(|&net| Interval::from(net) == self)
+    }
+
+    /// The smallest prefix that holds the interval.
+    pub fn enclosing_prefix(self) -> IpNet {
+        let host_bits = u128::BITS - (bits(self.first) ^ bits(self.last)).leading_zeros();
+        IpNet::new_assert(self.first, IpNet::from(self.first).max_prefix_len().saturating_sub(host_bits as u8)).trunc()
     }
 
     /// The prefixes that make up an IPv4 interval.

@@ -1,10 +1,10 @@
 //! The time from a process's start until its rules are in force, in a new namespace.
 
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use twinat_bench::{Changes, Comparison, Target, Unit};
-use twinat_lab::{Bare, Iptables, Networks, Side, Tun, Vpn2, ip, packet, socket_address, wait_for};
+use twinat_bench::{Changes, Comparison, Target, Unit, twinat};
+use twinat_lab::{Bare, Iptables, Networks, Side, Tun, Vpn2, ip, packet, socket_address, wait_for, wait_until};
 
 pub fn comparison(side: Side) -> Comparison<'static> {
     let contender = |iptables: Option<Iptables>| {
@@ -13,7 +13,7 @@ pub fn comparison(side: Side) -> Comparison<'static> {
         move || {
             let end = Bare::new(side, &Networks::default());
             let tun = end.tun();
-            let took = iptables.map_or_else(|| twinat(&end), |iptables| vpn2(&end, iptables));
+            let took = iptables.map_or_else(|| agent(&end), |iptables| vpn2(&end, iptables));
             assert_translates(&end, &tun);
             used.push((end, tun));
             took.as_secs_f64() * 1e3
@@ -26,14 +26,25 @@ pub fn comparison(side: Side) -> Comparison<'static> {
         .baseline("iptables-nft", contender(Some(Iptables::Nft)))
 }
 
-fn twinat(end: &Bare) -> Duration {
-    let (commits, builder) = (Changes::to_rules(end), end.agent());
-    let start = Instant::now();
-    let agent = builder.spawn();
+/// The lab forks to start an agent, which takes longer than the way in which iptables is started here.
+fn agent(end: &Bare) -> Duration {
+    let (commits, mut command) = (Changes::to_rules(end), Command::new(twinat()));
+    command.arg("run").args(end.settings().flags()).env_clear().stderr(Stdio::null());
+    let (start, _agent) = end.enter(|| (Instant::now(), Running(command.spawn().expect("start twinat"))));
     let took = commits.wait() - start;
-    agent.wait_ready();
+    let readiness = || end.http_get(socket_address("127.0.0.1", 9470), "/readyz");
+    wait_until("the agent to be ready", || readiness().is_ok_and(|response| response.status == 200));
     assert_eq!(commits.latest(), None, "the rules took more than one transaction");
     took
+}
+
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
 }
 
 /// vpn2 runs iptables twice for a rule: to look for it, and to append it.
@@ -47,7 +58,7 @@ fn vpn2(end: &Bare, iptables: Iptables) -> Duration {
         for (table, rule) in &vpn2.rules {
             for (verb, succeeds) in [("-C", false), ("-A", true)] {
                 let mut command = Command::new(&program);
-                command.args(["--wait", "-t", table, verb]).args(rule.split(' ')).stderr(Stdio::null());
+                command.args(["--wait", "-t", table, verb]).args(rule.split(' ')).env_clear().stderr(Stdio::null());
                 assert_eq!(command.status().expect("run iptables").success(), succeeds, "{command:?}");
             }
         }
