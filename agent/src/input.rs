@@ -3,7 +3,7 @@
 use std::io::Read;
 
 /// The user's input is at fault, so the exit status is 2. Each line is one fault.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", .0.join("\n"))]
 pub struct BadInput(pub Vec<String>);
 

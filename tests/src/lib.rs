@@ -31,6 +31,7 @@ mod dial;
 mod end;
 mod host;
 mod http;
+pub mod kube;
 mod lab;
 mod load;
 mod netns;

@@ -4,6 +4,7 @@ mod check;
 mod cleanup;
 mod completions;
 mod man;
+mod node;
 mod plan;
 mod run;
 mod translate;
@@ -40,6 +41,7 @@ enum Command {
     Cleanup(cleanup::Args),
     Translate(translate::Args),
     Check(check::Args),
+    Node(node::Args),
     Completions(completions::Args),
     Man(man::Args),
 }
@@ -52,6 +54,7 @@ impl Command {
             Command::Plan(args) => plan::run(args),
             Command::Translate(args) => translate::run(args),
             Command::Check(args) => check::run(args),
+            Command::Node(args) => node::run(args),
             Command::Completions(args) => completions::run(args, Cli::command()),
             Command::Man(args) => man::run(args, Cli::command()),
         }

@@ -111,12 +111,8 @@ impl FromStr for PodName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_name = |part: &str| {
-            (1..=253).contains(&part.len())
-                && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
-        };
         match text.split_once('/') {
-            Some((namespace, name)) if is_name(namespace) && is_name(name) => {
+            Some((namespace, name)) if is_object_name(namespace) && is_object_name(name) => {
                 Ok(PodName { namespace: namespace.into(), name: name.into() })
             }
             _ => Err("not a pod; write NAMESPACE/NAME, such as kube-system/vpn-shoot-0".into()),
@@ -168,4 +164,9 @@ impl PodNetns {
             errno => errno.into(),
         })
     }
+}
+
+/// Whether Kubernetes could have a node, a namespace or a pod of this name. Such a name is safe in a query.
+pub fn is_object_name(text: &str) -> bool {
+    (1..=253).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
 }

@@ -1,0 +1,32 @@
+# It comes after vpn2's init container, which sets the sysctls.
+- op: add
+  path: /spec/template/spec/initContainers/-
+  value:
+    name: twinat
+    image: twinat:0.1.0
+    restartPolicy: Always
+    args: [run, --side=seed, "--listen=:9470", --log-format=json]
+    env: []
+    ports:
+      - {name: twinat-metrics, containerPort: 9470}
+    # The VPN starts only once the rules are in force.
+    startupProbe:
+      httpGet: {path: /readyz, port: 9470}
+      periodSeconds: 1
+      failureThreshold: 60
+    readinessProbe:
+      httpGet: {path: /readyz, port: 9470}
+    livenessProbe:
+      httpGet: {path: /healthz, port: 9470}
+    resources:
+      requests: {cpu: 5m, memory: 16Mi}
+      limits: {memory: 64Mi}
+    securityContext:
+      # Kubernetes gives added capabilities only to uid 0.
+      runAsUser: 0
+      runAsGroup: 0
+      runAsNonRoot: false
+      allowPrivilegeEscalation: false
+      readOnlyRootFilesystem: true
+      capabilities: {drop: [ALL], add: [NET_ADMIN]}
+      seccompProfile: {type: RuntimeDefault}

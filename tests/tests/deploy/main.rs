@@ -1,0 +1,176 @@
+//! The files in deploy/, as a real API server, crun, promtool and systemd see them.
+
+mod image;
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::{Value, json};
+use twinat_lab::kube::{Cluster, Node, repository, workloads};
+use twinat_lab::*;
+
+fn read(path: &str) -> String {
+    fs::read_to_string(repository(path)).unwrap()
+}
+
+fn kinds(objects: &[Value]) -> Vec<&str> {
+    objects.iter().map(|object| object["kind"].as_str().unwrap()).collect()
+}
+
+/// The pod spec of the one workload among `objects`.
+fn pod_spec(objects: &[Value]) -> &Value {
+    objects.iter().find_map(|object| object.pointer("/spec/template/spec")).expect("a workload")
+}
+
+fn sidecar(spec: &Value) -> &Value {
+    spec["initContainers"].as_array().unwrap().last().filter(|last| last["name"] == "twinat").expect("the sidecar")
+}
+
+#[test]
+fn the_chart_passes_the_strict_dry_run_in_every_form() {
+    let cluster = Cluster::shared();
+    let render = |args: &str| cluster.helm(["template", "twinat", "."].into_iter().chain(args.split_whitespace()));
+    cluster.helm(["lint", "--strict", "."]).success();
+    let everything = format!(
+        "--set=podMonitor.enabled=true,prometheusRule.enabled=true,podMonitor.labels.prometheus=seed,pathEchoes=true \
+         --set=imagePullSecrets[0].name=pull,podAnnotations.a=b,maxUnavailable=2,image.digest=sha256:{}",
+        "0".repeat(64)
+    );
+    let base = ["ServiceAccount", "ClusterRole", "ClusterRoleBinding", "DaemonSet"];
+    for args in ["", "-f values-seed.yaml", "-f values-shoot.yaml", "--set=cleanup=true", "--set=dryRun=true"] {
+        let objects = cluster.admit(&render(args).success());
+        assert_eq!(kinds(&objects), base, "{args}");
+        assert_eq!(objects[3]["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"], 0);
+    }
+    let manifests = render(&everything).success();
+    let objects = cluster.admit(&manifests);
+    assert_eq!(kinds(&objects)[4..], ["PodMonitor", "PrometheusRule"]);
+    assert_eq!(objects[5]["spec"]["groups"][0]["rules"][0]["alert"], "TwinatUnready");
+    for field in ["hostPID", "podMetricsEndpoints"] {
+        cluster.dry_run(&manifests.replace(field, "mistyped")).assert_fails(1, &["mistyped"]);
+    }
+
+    for (args, word) in [
+        ("--set=selector=app=vpn", "selector"),
+        ("--set=deletionGracePeriod=120", "deletionGracePeriod"),
+        ("--set-json=selectors=[]", "selectors"),
+        ("--set=cleanup=true,dryRun=true", "both set"),
+    ] {
+        render(args).assert_fails(1, &[word]);
+    }
+}
+
+#[test]
+fn the_charts_account_may_do_no_more_than_the_agent_needs() {
+    let cluster = Cluster::shared();
+    let node = Node::new(cluster.clone());
+    let account = node.install(&[]).spec["serviceAccountName"].as_str().unwrap().to_owned();
+    let rights = |account: &str| {
+        let table = cluster.kubectl(&format!("auth can-i --list --as=system:serviceaccount:{}:{account}", node.name()));
+        table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<BTreeSet<_>>()
+    };
+    let granted = &rights(&account) - &rights("nobody");
+    assert_eq!(Vec::from_iter(granted), ["pods [] [] [list watch]", "pods/status [] [] [patch]"]);
+}
+
+#[test]
+fn the_components_add_a_sidecar_to_each_of_gardeners_workloads() {
+    let (cluster, networks) = (Cluster::shared(), Networks::overlapping());
+    let scraped = ["Service", "Deployment", "ScrapeConfig"];
+    for (name, kind, template, expected) in [
+        ("vpn-seed-server", "Deployment", workloads::seed_server(&networks), &scraped[..]),
+        ("kube-apiserver", "Deployment", workloads::ha_api_server(&networks), &scraped),
+        ("vpn-shoot", "Deployment", workloads::shoot_client(&networks), &["Deployment"]),
+        ("vpn-shoot", "StatefulSet", workloads::ha_shoot_client(&networks), &["StatefulSet"]),
+    ] {
+        let objects = cluster.admit(&cluster.kustomize(name, kind, name, &template));
+        assert_eq!(kinds(&objects), expected);
+        let (spec, labels) = (pod_spec(&objects), &template["metadata"]["labels"]);
+        let sidecar = sidecar(spec);
+        assert_eq!(sidecar["env"], spec["containers"][usize::from(name == "kube-apiserver")]["env"]);
+        assert_eq!(
+            (&sidecar["restartPolicy"], &sidecar["securityContext"]["runAsNonRoot"]),
+            (&json!("Always"), &json!(false))
+        );
+        assert_eq!(sidecar["securityContext"]["capabilities"], json!({"drop": ["ALL"], "add": ["NET_ADMIN"]}));
+        assert_eq!(sidecar.to_string().contains("Probe"), name != "kube-apiserver");
+        assert!(objects.iter().filter(|of| of["kind"] == "Service").all(|of| of["spec"]["selector"] == *labels));
+    }
+    let manifests = cluster.kustomize("vpn-shoot-scrape", "Deployment", "other", &workloads::api_server());
+    assert_eq!(kinds(&cluster.admit(&manifests)), ["Deployment", "ScrapeConfig"]);
+}
+
+#[test]
+fn the_alerts_pass_their_cases_and_the_dashboards_queries_parse() {
+    let (netns, cases) = (Netns::new("promtool"), "deploy/monitoring/alerts.test.yaml");
+    netns.run(&format!("promtool test rules {}", repository(cases).display()));
+    for alert in read("deploy/chart/alerts.yaml").lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(read(cases).contains(alert), "{alert} has no case");
+    }
+
+    let dashboard: Value = read("deploy/monitoring/dashboard.json").parse().unwrap();
+    let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let queries = targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "5m"));
+    let rules: Vec<_> =
+        queries.enumerate().map(|(at, expr)| json!({"record": format!("q{at}"), "expr": expr})).collect();
+    let folder = Scratch::new();
+    let file = folder.write("rules.yaml", json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string());
+    assert!(netns.run(&format!("promtool check rules {}", file.display())).contains("19 rules found"));
+}
+
+#[test]
+fn every_metric_of_the_dashboard_and_the_alerts_is_in_a_live_scrape() {
+    let (lab, node) = (Lab::builder().ha().build(), Node::new(Cluster::shared()));
+    let agent = node.install(&["--set=pathEchoes=true"]).start();
+    let _pods = [lab.seed(), &lab.shoots()[0], &lab.shoots()[1]]
+        .map(|end| node.run_pod(end.name(), workloads::annotated(&end.settings().yaml()), end));
+    lab.seed().proxy().wait_for_host("10.100.23.42", "shoot");
+    wait_until("an echo", || agent.metrics().get("path_rtt_seconds", &[]).is_some());
+    let metrics = agent.metrics();
+    Netns::new("promtool").feed("promtool check metrics", &metrics.text).success();
+
+    let text = read("deploy/monitoring/dashboard.json") + &read("deploy/chart/alerts.yaml");
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let names: BTreeSet<_> = words.filter_map(|word| word.strip_prefix("twinat_")).collect();
+    assert!(names.len() > 15, "{names:?}");
+    for name in names {
+        assert!(metrics.get(name, &[]).is_some(), "twinat_{name} is not served");
+    }
+    assert_eq!(metrics.get("peer_state", &[("state", "mismatch"), ("vpn_pod", "seed-end")]), Some(0.0));
+    assert_eq!(metrics.get("node_pod_condition", &[("reason", "Programmed")]), Some(3.0));
+}
+
+/// No systemd runs here, so the test plays its part: the unit's command and capabilities, another user, and the socket.
+#[test]
+fn the_systemd_unit_is_valid_and_its_command_reports_ready() {
+    let (netns, folder) = (Netns::new("gateway"), Scratch::new());
+    let unit = read("deploy/systemd/twinat.service");
+    let value = |key: &str| unit.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).unwrap();
+    let binary = twinat_binary().display().to_string();
+    let local = unit.replace("/usr/bin/twinat", &binary).replace("/bin/kill", "/bin/true");
+    let file = folder.write("twinat.service", local).display().to_string();
+    let verified = netns.try_run(&format!("systemd-analyze verify --man=no {file}"));
+    assert!(verified.succeeded() && !verified.stderr.contains("twinat.service"), "{verified:?}");
+    netns.run(&format!("systemd-analyze security --offline=true --threshold=25 {file}"));
+
+    let example = read("deploy/systemd/twinat.yaml");
+    let command = |config: &str| {
+        let capabilities = value("AmbientCapabilities").to_lowercase().replace("cap_", "+").replace(' ', ",");
+        let config = folder.write("twinat.yaml", config).display().to_string();
+        let line = value("ExecStart").replace("/usr/bin/twinat", &binary).replace("/etc/twinat/twinat.yaml", &config);
+        let mut command = netns.command("setpriv");
+        command.args(["--reuid=61000", "--regid=61000", "--clear-groups", "--no-new-privs", "--pdeathsig=keep"]);
+        command
+            .args(["--inh-caps", "--ambient-caps", "--bounding-set"].map(|flag| format!("{flag}=-all,{capabilities}")));
+        command.args(line.split(' ')).env("NOTIFY_SOCKET", folder.path().join("notify"));
+        command
+    };
+    let systemd = std::os::unix::net::UnixDatagram::bind(folder.path().join("notify")).unwrap();
+    netns.run(&format!("chmod -R a+rwX {}", folder.path().display()));
+    Outcome::of(command(&example), "").assert_fails(value("RestartPreventExitStatus").parse().unwrap(), &["side"]);
+
+    let _agent = Process::spawn("twinat", command(&example.replace("#side", "side")));
+    let mut message = [0; 64];
+    systemd.set_read_timeout(Some(patience())).and_then(|()| systemd.recv(&mut message)).unwrap();
+    assert!(message.starts_with(b"READY=1") && !netns.twinat_table().is_empty());
+}
