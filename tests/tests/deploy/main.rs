@@ -125,6 +125,7 @@ fn every_metric_of_the_dashboard_and_the_alerts_is_in_a_live_scrape() {
     let _pods = [lab.seed(), &lab.shoots()[0], &lab.shoots()[1]]
         .map(|end| node.run_pod(end.name(), workloads::annotated(&end.settings().yaml()), end));
     lab.seed().proxy().wait_for_host("10.100.23.42", "shoot");
+    wait_until("all pods", || agent.metrics().count("node_pods_programmed", &[]) == 3);
     wait_until("an echo", || agent.metrics().get("path_rtt_seconds", &[]).is_some());
     let metrics = agent.metrics();
     Netns::new("promtool").feed("promtool check metrics", &metrics.text).success();
