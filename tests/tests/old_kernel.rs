@@ -5,6 +5,16 @@ use twinat_lab::*;
 const SEED_BOND: &str = "fd8f:6d53:b97a:1::a:1";
 const SHOOT_BOND: &str = "fd8f:6d53:b97a:1::b:0";
 
+/// scripts/test-in-kernel runs this alone, while the module nft_masq cannot be loaded.
+#[test]
+fn a_missing_module_is_named_and_nothing_is_applied() {
+    let shoot = Bare::shoot();
+    shoot.agent().run(&["run"]).assert_fails(1, &["nft_masq", "CONFIG_NFT_MASQ"]);
+    assert_eq!(shoot.twinat_state(), "");
+    // The seed end does not masquerade.
+    Bare::seed().agent().once().success();
+}
+
 #[test]
 fn the_table_is_repaired_instead_of_locked_and_outlives_its_agent() {
     assert!(!kernel_can_lock_tables(), "this is not the old kernel");

@@ -121,7 +121,7 @@ pub fn apply_once(_claim: &Claim, mut config: Config, vital: Vec<Vital>) -> Resu
 /// Removes the table and the routes from the calling thread's namespace. After a failure it removes what it can.
 pub fn cleanup(_claim: &Claim) -> Result<Removed, Error> {
     let mut nft = Nft::open()?;
-    nft.has_table()?;
+    nft.find_released()?;
     // The routes go first, so that nothing enters the tunnel without the rules.
     let routes = Rtnl::open().and_then(|mut rtnl| routes::remove_all(&mut rtnl));
     Ok(Removed { table: nft.remove()?, routes: routes? })

@@ -104,10 +104,7 @@ impl Worker {
     pub fn first_round(&mut self) -> Result<(), Error> {
         self.follow_role();
         for part in Part::ALL {
-            match self.reconcile(part) {
-                Some(error) if error.is_permanent() || matches!(error, Error::LockedByOther(_)) => return Err(error),
-                _ => {}
-            }
+            self.reconcile(part).filter(Error::is_permanent).map_or(Ok(()), Err)?;
         }
         info!("keeping {}", summary(&self.config.settings));
         if self.config.settings.lock == LockMode::Auto && self.keeper.has_rules() && !self.keeper.nft.is_locked() {
@@ -303,7 +300,7 @@ impl Worker {
 /// Reads what an earlier agent or vpn2 left behind: the network, and the aliases that are refused.
 fn take_over(settings: &Arc<Settings>, vital: Vec<Vital>) -> Result<(Keeper, Network, Vec<Ipv4Net>), Error> {
     let (mut nft, mut rtnl) = (Nft::open()?, Rtnl::open()?);
-    let (is_first, network) = (!nft.has_table()?, rtnl.network()?);
+    let (is_first, network) = (!nft.find_released()?, rtnl.network()?);
     if Conntrack::open()?.usage()?.entries > 0 && is_first && settings.side == Side::Seed {
         sweep::adopt(&Judge::new(settings, &network, &vital))?;
     }

@@ -97,6 +97,20 @@ impl Nft {
         }
     }
 
+    /// Whether the table exists. An agent that was just killed may lose its claim a moment before its lock, so this
+    /// waits briefly for another's lock to go.
+    pub fn find_released(&mut self) -> Result<bool, Error> {
+        let mut table = self.table()?;
+        for _ in 0..25 {
+            if self.holds(table.as_ref()).is_ok() {
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            table = self.table()?;
+        }
+        self.holds(table.as_ref()).map(|_| table.is_some())
+    }
+
     /// Whether the table was locked by this socket when it was last read.
     pub fn is_locked(&self) -> bool {
         self.locked
