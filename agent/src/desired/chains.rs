@@ -143,8 +143,12 @@ impl Table<'_> {
 
         self.hook("nat_postrouting", ChainKind::Nat, Postrouting, SNAT_PRIORITY);
         if self.translates {
-            let counted = InSet(Destination, SetName::Connections);
-            self.add("tunnel_dnat", [counted, Translate(Destination, SetName::ShootReals)]);
+            if sets::counted(&self.settings.plan).iter().all(|series| series.real.is_some()) {
+                self.add("tunnel_dnat", [Translate(Destination, SetName::ShootReals)]);
+            } else {
+                let by_class = InSet(Destination, SetName::Connections);
+                self.add("tunnel_dnat", [by_class, Translate(Destination, SetName::UncountedReals)]);
+            }
             self.add("tunnel_snat", [Translate(Source, SetName::ShootAliases)]);
         }
         self.add_for_pool_destinations("tunnel_dnat", [Count(UnmappedAlias), Drop]);

@@ -149,8 +149,10 @@ pub enum SetName {
     SeedAliases,
     /// From the shoot's real addresses to their aliases.
     ShootAliases,
-    /// From the shoot's aliases to its real addresses.
+    /// From the shoot's aliases to its real addresses. Each entry counts its lookups, which saves one in `Connections`.
     ShootReals,
+    /// The same for a plan with too many mappings to count each.
+    UncountedReals,
     /// Aliases, each with a counter of its lookups.
     Connections,
     /// Aliases that the other end maps differently.
@@ -195,6 +197,9 @@ impl DropReason {
 }
 
 impl SetName {
+    /// Those whose elements count connections. A table has at most one of them.
+    pub const COUNTING: [SetName; 2] = [Self::Connections, Self::ShootReals];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::ShootRanges => "shoot_ranges",
@@ -202,13 +207,14 @@ impl SetName {
             Self::SeedAliases => "seed_aliases",
             Self::ShootAliases => "shoot_aliases",
             Self::ShootReals => "shoot_reals",
+            Self::UncountedReals => "uncounted_reals",
             Self::Connections => "connections",
             Self::Mismatched => "mismatched",
         }
     }
 
     pub fn is_map(self) -> bool {
-        matches!(self, Self::SeedAliases | Self::ShootAliases | Self::ShootReals)
+        matches!(self, Self::SeedAliases | Self::ShootAliases | Self::ShootReals | Self::UncountedReals)
     }
 
     pub fn is_ipv6(self) -> bool {
@@ -216,7 +222,7 @@ impl SetName {
     }
 
     pub fn counts(self) -> bool {
-        self == Self::Connections
+        Self::COUNTING.contains(&self)
     }
 }
 

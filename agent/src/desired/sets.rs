@@ -31,9 +31,11 @@ pub(super) fn set(name: SetName, plan: &Plan, mismatched: &[Ipv4Net]) -> Set {
     let mut elements: Vec<Element> = match name {
         SetName::SeedAliases => aliases(plan, Side::Seed),
         SetName::ShootAliases => aliases(plan, Side::Shoot),
-        SetName::ShootReals => (plan.mappings().iter().filter(|mapping| mapping.class.side() == Side::Shoot))
-            .map(|mapping| Element { key: mapping.alias.into(), value: Some(mapping.real.into()) })
-            .collect(),
+        SetName::ShootReals | SetName::UncountedReals => {
+            (plan.mappings().iter().filter(|mapping| mapping.class.side() == Side::Shoot))
+                .map(|mapping| Element { key: mapping.alias.into(), value: Some(mapping.real.into()) })
+                .collect()
+        }
         SetName::ShootRanges | SetName::ShootRanges6 => {
             let shoot = plan.ranges().iter().filter(|range| range.class.side() == Side::Shoot);
             let nets = shoot.map(|range| range.cidr).filter(|net| net.addr().is_ipv6() == name.is_ipv6());

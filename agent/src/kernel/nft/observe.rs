@@ -92,10 +92,12 @@ impl Nft {
 
     pub fn counters(&mut self) -> Result<Counters, Error> {
         let mut counters = Counters { drops: self.drops()?, ..Counters::default() };
-        self.each_element(c_name(SetName::Connections.name()), |element| {
-            let address = element.at(&ELEMENT_KEY).and_then(Attrs::ip);
-            counters.connections.extend(address.zip(element.at(&ELEMENT_PACKETS).and_then(Attrs::be64)));
-        })?;
+        for set in SetName::COUNTING {
+            self.each_element(c_name(set.name()), |element| {
+                let address = element.at(&ELEMENT_KEY).and_then(Attrs::ip);
+                counters.connections.extend(address.zip(element.at(&ELEMENT_PACKETS).and_then(Attrs::be64)));
+            })?;
+        }
         Ok(counters)
     }
 
