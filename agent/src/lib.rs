@@ -1,8 +1,12 @@
 //! The twinat agent. The binary is the product: this library has no stable interface.
 
+pub mod client;
 pub mod commands;
 pub mod daemon;
 pub mod desired;
+pub mod doctor;
+pub mod firewall;
+pub mod flows;
 pub mod gardener;
 pub mod input;
 pub mod kernel;

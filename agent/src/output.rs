@@ -1,7 +1,10 @@
 //! What every command prints with: formats, tables, and the escaping of other people's text.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
 
 /// The `-o` of a command that reports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -12,6 +15,21 @@ pub enum Format {
     Json,
 }
 
+/// How good a finding is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grade {
+    Ok,
+    Warn,
+    Fail,
+}
+
+/// Writes lines beside a column of labels, and escapes each.
+pub struct Labelled<W> {
+    out: W,
+    width: usize,
+}
+
 /// Standard output. It drops colours off a terminal and under `NO_COLOR`.
 pub fn stdout() -> anstream::AutoStream<io::StdoutLock<'static>> {
     anstream::AutoStream::auto(io::stdout().lock())
@@ -19,9 +37,24 @@ pub fn stdout() -> anstream::AutoStream<io::StdoutLock<'static>> {
 
 pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
-    serde_json::to_writer_pretty(&mut out, value)?;
+    serde_json::to_writer_pretty(JsonEscaper(&mut out), value)?;
     writeln!(out)?;
     out.flush()
+}
+
+/// For a command whose exit status is a verdict, which holds even if nobody reads to the end.
+pub fn unless_closed(printed: io::Result<()>) -> io::Result<()> {
+    printed.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+/// The first few items, and how many more there are.
+pub fn few(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(4).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
 }
 
 /// Aligned columns with no borders.
@@ -34,9 +67,6 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 
 /// Makes text that a user, a peer or the kernel chose safe for a terminal, a log line or a label.
 pub fn escape(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| {
-        c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     if !text.contains(acts) {
         return text.into();
     }
@@ -45,4 +75,75 @@ pub fn escape(text: &str) -> Cow<'_, str> {
         if acts(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
     }
     escaped.into()
+}
+
+impl Grade {
+    pub fn name(self) -> &'static str {
+        match self {
+            Grade::Ok => "ok",
+            Grade::Warn => "warn",
+            Grade::Fail => "fail",
+        }
+    }
+
+    pub fn style(self) -> Style {
+        match self {
+            Grade::Ok => AnsiColor::Green.on_default(),
+            Grade::Warn => AnsiColor::Yellow.on_default(),
+            Grade::Fail => AnsiColor::Red.on_default(),
+        }
+    }
+}
+
+impl<W: Write> Labelled<W> {
+    pub fn new(out: W, width: usize) -> Self {
+        Labelled { out, width }
+    }
+
+    /// The label stands beside the first line. With no lines, nothing is written.
+    pub fn plain(&mut self, label: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<()> {
+        self.styled(label, lines.into_iter().map(|line| (Style::new(), line)))
+    }
+
+    pub fn graded(&mut self, label: &str, lines: impl IntoIterator<Item = (Grade, impl AsRef<str>)>) -> io::Result<()> {
+        self.styled(label, lines.into_iter().map(|(grade, line)| (grade.style(), line)))
+    }
+
+    /// An empty line, and then text that is safe already.
+    pub fn below(&mut self, text: &str) -> io::Result<()> {
+        writeln!(self.out, "\n{text}")
+    }
+
+    fn styled(&mut self, mut label: &str, mut lines: impl Iterator<Item = (Style, impl AsRef<str>)>) -> io::Result<()> {
+        let (bold, width) = (Style::new().bold(), self.width);
+        lines.try_for_each(|(style, line)| {
+            let label = std::mem::take(&mut label);
+            writeln!(self.out, "{bold}{label:width$}{bold:#}  {style}{}{style:#}", escape(line.as_ref()))
+        })
+    }
+}
+
+/// JSON escapes only the controls below the space. This escapes the rest, which can occur in strings alone.
+struct JsonEscaper<W>(W);
+
+impl<W: Write> Write for JsonEscaper<W> {
+    /// serde_json writes whole characters.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut rest = str::from_utf8(bytes).map_err(io::Error::other)?;
+        while let Some((at, c)) = rest.char_indices().find(|&(_, c)| c > '~' && acts(c)) {
+            write!(self.0, "{}\\u{:04x}", &rest[..at], u32::from(c))?;
+            rest = &rest[at + c.len_utf8()..];
+        }
+        self.0.write_all(rest.as_bytes()).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Whether a terminal would act on the character, or hide it, instead of showing it.
+fn acts(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -3,10 +3,14 @@
 mod check;
 mod cleanup;
 mod completions;
+mod doctor;
+mod flows;
 mod man;
 mod node;
 mod plan;
 mod run;
+mod status;
+mod subject;
 mod translate;
 
 use std::io::{self, Write};
@@ -39,6 +43,9 @@ enum Command {
     Run(run::Args),
     Plan(plan::Args),
     Cleanup(cleanup::Args),
+    Status(status::Args),
+    Doctor(doctor::Args),
+    Flows(flows::Args),
     Translate(translate::Args),
     Check(check::Args),
     Node(node::Args),
@@ -52,6 +59,9 @@ impl Command {
             Command::Run(args) => run::run(args),
             Command::Cleanup(args) => cleanup::run(args),
             Command::Plan(args) => plan::run(args),
+            Command::Status(args) => status::run(args),
+            Command::Doctor(args) => doctor::run(args),
+            Command::Flows(args) => flows::run(args),
             Command::Translate(args) => translate::run(args),
             Command::Check(args) => check::run(args),
             Command::Node(args) => node::run(args),

@@ -9,6 +9,8 @@ use clap::{ArgGroup, ValueHint};
 use nat_core::{Alias, Class, Plan, Real, Side, Translator};
 use serde::Serialize;
 
+use super::subject::Subject;
+use crate::client::AgentArgs;
 use crate::input::BadInput;
 use crate::output::{self, Format, escape};
 use crate::rewrite::capture::{Capture, OpenError};
@@ -21,7 +23,8 @@ const EXAMPLES: &str = "\
 Examples:
   twinat translate 244.0.23.42 10.100.0.7
   tcpdump -lni tun0 | twinat translate --text
-  twinat translate --pcap tunnel.pcap --write real.pcap";
+  twinat translate --pcap tunnel.pcap --write real.pcap
+  twinat translate --pod kube-system/vpn-shoot-0 244.0.23.42";
 
 /// Turn aliases into real addresses and back: single ones, in text, or in a packet capture
 ///
@@ -44,6 +47,8 @@ pub struct Args {
     /// How to print addresses, or a capture's summary
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
+    #[command(flatten)]
+    agent: AgentArgs,
     #[command(flatten)]
     settings: SettingsArgs,
 }
@@ -80,7 +85,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn plan(args: &Args) -> anyhow::Result<Plan> {
-    Ok(args.settings.given().plan()?.plan)
+    let given = args.settings.given();
+    if given.has_ranges() && args.agent.pod.is_none() {
+        return Ok(given.plan()?.plan);
+    }
+    Ok(Subject::find(&args.agent, &given)?.required_settings(&args.settings)?.plan)
 }
 
 /// Each argument may be a list, separated by commas or white space.

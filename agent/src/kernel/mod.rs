@@ -6,8 +6,10 @@ mod claim;
 pub mod conntrack;
 mod datagram;
 mod events;
+pub mod foreign;
 pub mod message;
 mod netlink;
+mod new_flows;
 pub mod nft;
 #[allow(unsafe_code)]
 mod raw;
@@ -19,6 +21,7 @@ use std::io;
 pub use claim::Claim;
 pub use datagram::{Datagrams, Envelope};
 pub use events::{Events, Prompts};
+pub use new_flows::NewFlows;
 pub use rtnl::Rtnl;
 
 /// A step that the kernel did not carry out.

@@ -179,3 +179,12 @@ impl Value<'_> {
         }
     }
 }
+
+/// `getsockopt` for an option that reads its request from the buffer, and answers in place.
+pub fn get_socket_option(socket: BorrowedFd<'_>, level: i32, option: i32, buffer: &mut [u8]) -> io::Result<()> {
+    let mut length = buffer.len().try_into().map_err(io::Error::other)?;
+    // SAFETY: the descriptor is open, and the kernel touches at most `length` bytes of the buffer.
+    let status =
+        unsafe { nix::libc::getsockopt(socket.as_raw_fd(), level, option, buffer.as_mut_ptr().cast(), &mut length) };
+    Ok(nix::errno::Errno::result(status).map(drop)?)
+}
