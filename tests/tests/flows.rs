@@ -100,15 +100,15 @@ fn two_hundred_thousand_entries_stream_in_bounded_memory() {
 
     let (lines, mut child) = start("table");
     // It cannot end while two thousand lines are unread.
-    let mut peaks = Vec::new();
+    let mut sizes = Vec::new();
     let mut count = 0;
     for _ in lines.filter(|line| line.starts_with("udp")) {
         count += 1;
-        peaks.extend([1, total - 2000].contains(&count).then(|| peak_memory_kib(child.id())));
+        sizes.extend([1, total - 2000].contains(&count).then(|| private_memory_kib(child.id())));
     }
     assert!(child.wait().unwrap().success() && count == total, "{count} lines");
-    // The output alone is over 20 MiB.
-    assert!(peaks[1] < peaks[0] + 1024 && peaks[0] < 32 << 10, "{peaks:?} KiB");
+    // The output alone is over 20 MiB, and the decoded entries over 10.
+    assert!(sizes[0].max(sizes[1]) < 6 << 10, "{sizes:?} KiB");
 
     let (mut lines, child) = start("json");
     assert_eq!(lines.next().unwrap(), "[");
@@ -122,7 +122,7 @@ fn flows(netns: &Netns, args: &[&str]) -> Vec<Value> {
     serde_json::from_str(&netns.twinat(["flows", "-o", "json"].iter().chain(args)).success()).unwrap()
 }
 
-fn peak_memory_kib(pid: u32) -> u64 {
+fn private_memory_kib(pid: u32) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok()).unwrap()
+    status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim_end_matches("kB").trim().parse().ok()).unwrap()
 }

@@ -104,6 +104,23 @@ fn translate_takes_the_agents_plan_unless_ranges_are_given() {
     assert!(own.success().contains("192.168.1.1"));
 }
 
+#[test]
+fn a_devices_name_stays_text_everywhere() {
+    let seed = Bare::seed();
+    for line in ["tuntap add tun\x1b[2J\"\u{202e} mode tun", "address add 242.9.0.1/32 dev tun\x1b[2J\"\u{202e}"] {
+        let mut ip = seed.command("ip");
+        ip.args(line.split(' '));
+        Outcome::of(ip, "").success();
+    }
+    let agent = seed.agent().set("tunnel", "tun*").start();
+    agent.wait_for_log("242.9.0.1");
+    let [status, doctor] = ["status", "doctor"].map(|command| seed.twinat([command]).stdout);
+    for text in [status, doctor, agent.metrics().text] {
+        assert!(text.contains("[2J") && !text.contains(['\x1b', '\u{202e}']), "{text:?}");
+    }
+    assert!(!agent.log().contains('\x1b'));
+}
+
 /// Columns are compared as single spaces.
 #[track_caller]
 fn assert_shows(netns: &Netns, code: i32, phrases: &[&str]) -> String {

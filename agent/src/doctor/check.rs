@@ -36,7 +36,7 @@ impl Findings {
     /// A check that could not be made never counts as passed.
     pub fn skipped(why: &str) -> Self {
         let mut findings = Findings::default();
-        findings.warn(format!("not checked, because {why}"), "see to the first check above that is not ok");
+        findings.warn(format!("not checked, because {why}"), "put right what the checks above have found");
         findings
     }
 
@@ -82,6 +82,14 @@ impl From<Error> for Findings {
         let mut findings = Findings::default();
         findings.quote(Grade::Fail, &error.to_string(), "run it again as root, with CAP_NET_ADMIN");
         findings
+    }
+}
+
+/// A remedy is pasted into a shell, and another program chose the name.
+pub fn quoted(name: &str) -> String {
+    match name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) {
+        true => name.into(),
+        false => format!("'{}'", name.replace('\'', r"'\''")),
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use nat_core::{Side, Topology};
 
+use super::check::quoted;
 use super::journey::{Journey, host_in};
 use super::routes::far_ranges;
 use super::{End, Findings};
@@ -37,7 +38,7 @@ pub fn tunnel(end: &End<'_>) -> Findings {
                 format!("{name} has no carrier: no process is attached"),
                 "start the VPN, and see its log",
             ),
-            false => findings.add(grade, format!("{name} is switched off"), format!("ip link set {name} up")),
+            false => findings.add(grade, format!("{name} is switched off"), format!("ip link set {} up", quoted(name))),
         }
     }
     findings.or(format!("up: {}", few(end.tunnels().map(|link| &link.name))))
@@ -93,7 +94,10 @@ pub fn forwarding(end: &End<'_>, journeys: &[Journey<'_>]) -> Findings {
         needed.extend(ranges.any(|range| range.cidr.addr().is_ipv6() == ipv6).then(|| Sysctl::forwarding(ipv6)));
     }
     for sysctl in needed.iter().filter(|sysctl| !is_on(sysctl)) {
-        findings.fail(format!("{sysctl} is 0, so nothing reaches the shoot"), format!("sysctl -w {sysctl}=1"));
+        findings.fail(
+            format!("{sysctl} is 0, so nothing reaches the shoot"),
+            format!("sysctl -w {}=1", quoted(&sysctl.to_string())),
+        );
     }
     // For IPv4 the device that a packet comes in by has the last word.
     if needed.contains(&Sysctl::forwarding(false)) && is_on(&Sysctl::forwarding(false)) {
@@ -102,7 +106,7 @@ pub fn forwarding(end: &End<'_>, journeys: &[Journey<'_>]) -> Findings {
             if sysctl.read().is_ok_and(|value| value == 0) {
                 findings.fail(
                     format!("{sysctl} is 0, so nothing from {name} is passed on"),
-                    format!("sysctl -w {sysctl}=1"),
+                    format!("sysctl -w {}=1", quoted(&sysctl.to_string())),
                 );
             }
         }
@@ -119,7 +123,10 @@ pub fn rp_filter(end: &End<'_>, rtnl: &mut Rtnl) -> Findings {
     for link in end.tunnels().filter(|link| mode(link) == 1 || mode(link) > 1 && !has_ipv4(end, link)) {
         let (name, mode) = (&link.name, mode(link));
         let set = sysctls(link).into_iter().filter(|sysctl| sysctl.read().is_ok_and(|value| value != 0));
-        let remedy = format!("sysctl -w {}", set.map(|sysctl| format!("{sysctl}=0")).collect::<Vec<_>>().join(" "));
+        let remedy = format!(
+            "sysctl -w {}",
+            set.map(|sysctl| format!("{}=0", quoted(&sysctl.to_string()))).collect::<Vec<_>>().join(" ")
+        );
         if end.tunnels().count() > 1 {
             let detail = format!(
                 "rp_filter is {mode} on {name}, so it drops what comes while the route leads over another tunnel"

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use nat_core::Side;
 
+use super::check::quoted;
 use super::journey::{Journey, Stage};
 use super::{End, Findings};
 use crate::desired::{ChainKind, Hook, HookPoint, Ruleset};
@@ -162,12 +163,4 @@ impl Passage<'_> {
 
 fn stages<'a>(journeys: &'a [Journey<'a>]) -> impl Iterator<Item = (&'a Journey<'a>, &'a Stage<'a>)> {
     journeys.iter().flat_map(|journey| journey.stages.iter().map(move |stage| (journey, stage)))
-}
-
-/// A remedy is pasted into a shell, and another program chose the name.
-pub fn quoted(name: &str) -> String {
-    match name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) {
-        true => name.into(),
-        false => format!("'{}'", name.replace('\'', r"'\''")),
-    }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use nat_core::{Class, Side, Topology};
 
+use super::check::quoted;
 use super::journey::host_in;
 use super::rules::REAPPLY;
 use super::{End, Findings};
@@ -68,7 +69,9 @@ pub fn routes(end: &End<'_>, rtnl: &mut Rtnl) -> Findings {
                 "remove what wins over twinat's route: see `ip rule` and `ip route show table all match {range}`"
             ),
             _ if ours(&routing.routes) => REAPPLY.into(),
-            RouteMode::Leave => format!("ip route replace {range} dev {}, or give --routes manage", tunnel.name),
+            RouteMode::Leave => {
+                format!("ip route replace {range} dev {}, or give --routes manage", quoted(&tunnel.name))
+            }
             RouteMode::Manage if end.settings.others_route() => {
                 "see to the path controller, which keeps these routes, or give --path".into()
             }

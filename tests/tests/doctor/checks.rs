@@ -256,7 +256,7 @@ fn peer_silent_unready_or_mismatched() {
     doctor(lab.seed(), &[]).assert("peer", "warn", &["one end lacks a range"]);
 
     lab.shoot().set_forwarding(false);
-    seed.wait_for_log("is unready");
+    wait_until("the seed end to hear of it", || seed.get("/status").unwrap().body.contains("ip_forward"));
     doctor(lab.seed(), &[]).assert_only_failure("peer", &["is unready, and says: net.ipv4.ip_forward is 0"]);
     doctor(lab.shoot(), &[]).assert("agent", "fail", &["unready"]);
 }
