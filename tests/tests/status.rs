@@ -41,7 +41,7 @@ fn one_screen_shows_the_plan_the_counts_and_the_peer() {
 #[test]
 fn paths_show_their_round_trips_and_the_shoot_end_its_ways_back() {
     let lab = Lab::builder().ha().networks(Networks::disjoint()).build();
-    let agents = lab.start_agents();
+    let agents = lab.start_agents_with(|agent| agent.set("path-misses", 20));
     let path = agents.seeds[0].active_path().unwrap();
     let words =
         ["does not translate, because", &format!("{path} up, round trip"), "ms, active", "shoot-pods 10.200.0.0/16"];

@@ -23,11 +23,12 @@ fn agent_missing_elsewhere_or_with_a_bad_reload() {
     let (seed, _tun) = applied(Bare::seed());
     doctor_with(&seed.agent(), &[]).assert("agent", "warn", &["no agent answers", "twinat run"]);
 
-    let builder = seed.agent().config_file().listen(socket_address("127.0.0.1", 9999));
+    let builder = seed.agent().config_file().listen(socket_address("0.0.0.0", 9999));
     let agent = builder.clone().start();
     doctor_with(&seed.agent(), &[]).assert("agent", "warn", &["an agent runs in this namespace", "--agent"]);
     doctor(&seed, &["--agent", "127.0.0.1:9999"]).assert("agent", "ok", &[]);
     doctor_with(&builder, &[]).assert("agent", "ok", &[]);
+    doctor(&seed.cluster, &["--agent", "10.100.23.42:9999"]).assert("agent", "warn", &["another network namespace"]);
 
     std::fs::write(agent.config_path(), agent.settings().set("shoot-nodes", "nonsense").yaml()).unwrap();
     agent.wait_for_count("config_reloads_total", &[], 1);
@@ -111,6 +112,29 @@ fn routes_that_are_left_to_nobody() {
     doctor_with(&agent, &[]).assert_only_failure("routes", &["ip route replace 244.0.0.0/16 dev tun0"]);
     Vpn2::new(Side::Seed, &Networks::default()).install_routes(&seed);
     doctor_with(&agent, &[]).assert("routes", "ok", &[]);
+}
+
+/// Veth pairs stand in for Gardener's bond and its ip6tnl devices.
+#[test]
+fn routes_that_the_path_controller_has_not_made() {
+    let [seed, shoot] = [Bare::seed(), Bare::shoot()];
+    seed.link("bond0", &shoot, "bond0");
+    seed.link("bond0-ip6tnl0", &shoot, "bond0ip6tnl0a01");
+    let [at_seed, at_shoot] = [&seed, &shoot].map(|end| {
+        let agent = end.agent().vpn2_environment(end.side(), &Networks::default(), true);
+        agent.once().success();
+        move || doctor_with(&agent, &[])
+    });
+    at_seed().assert("routes", "fail", &["242.0.0.0/22 has no route into the tunnel", "path controller"]);
+    at_shoot().assert("routes", "warn", &["no route leads back", "path controller"]);
+
+    for Mapping { alias, .. } in Networks::default().shoot_mappings() {
+        seed.ip(&format!("route add {alias} dev bond0-ip6tnl0"));
+    }
+    shoot.ip("route add 241.100.23.42 dev bond0ip6tnl0a01");
+    for diagnosis in [at_seed(), at_shoot()] {
+        assert_eq!((diagnosis.named("fail"), diagnosis.named("warn")), (vec![], vec!["agent", "peer"]));
+    }
 }
 
 #[test]

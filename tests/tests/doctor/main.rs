@@ -27,10 +27,10 @@ fn doctor_with(agent: &AgentBuilder, args: &[&str]) -> Diagnosis {
     Diagnosis::of(agent.run(&[&["doctor", "-o", "json"], args].concat()))
 }
 
-/// A lab in which each agent has heard the other.
+/// A lab in which each agent has heard the other. A busy machine must not make a path look down.
 fn healthy(builder: LabBuilder) -> (Lab, Agents) {
     let lab = builder.build();
-    let agents = lab.start_agents();
+    let agents = lab.start_agents_with(|agent| agent.set("path-misses", 20));
     agents.seeds.iter().chain(&agents.shoots).for_each(|agent| agent.wait_for_peer("agree"));
     (lab, agents)
 }
