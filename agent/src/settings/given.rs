@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nat_core::{Class, Compat, Request};
+use nat_core::{Class, Compat, MAX_RANGES, Request};
 
 use super::keys::{Key, Shape, specs};
 use super::values::Value;
@@ -89,7 +89,12 @@ impl Given {
         let mut words = Vec::new();
         for value in values {
             let parts = value.as_ref().split(|c| is_list && matches!(c, ',' | '\n')).map(str::trim);
-            words.extend(parts.filter(|part| !part.is_empty()).map(String::from));
+            // One past the limit shows that it was passed.
+            let room = MAX_RANGES + 1 - words.len();
+            words.extend(parts.filter(|part| !part.is_empty()).take(room).map(String::from));
+            if words.len() > MAX_RANGES {
+                break;
+            }
         }
         if !words.is_empty() {
             self.entries.insert(key, Entry { origin, values: words, not_boolean: false });

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use nat_core::{Class, Compat, Plan, Problem, ProblemKind, Request, Side, Subject, Topology};
+use nat_core::{Class, Compat, MAX_RANGES, Plan, Problem, ProblemKind, Request, Side, Subject, Topology};
 
 use super::values::Value;
 use super::{
@@ -180,6 +180,10 @@ impl Reader<'_> {
 
     fn list<T: Value>(&mut self, key: Key) -> Vec<T> {
         let Some(entry) = self.given.entries.get(&key) else { return Vec::new() };
+        if entry.values.len() > MAX_RANGES {
+            self.refuse(key, "", format!("more than {MAX_RANGES} values are given; merge neighbouring ranges"));
+            return Vec::new();
+        }
         let parse = |text: &String| match entry.not_boolean {
             true => Err("not a boolean; write true or false".into()),
             false => T::parse(text),

@@ -65,6 +65,12 @@ fn the_limit_on_ranges_is_exact() {
     let most = plan(&format!("{PODS} -o json"), &[], Some(file(65_534).as_bytes())).json();
     assert_eq!(most["mappings"].as_array().unwrap().len(), 65_536);
     plan(PODS, &[], Some(file(65_535).as_bytes())).assert_refused(&["65536"]);
+
+    // Aliases make millions of values of a small file. They are counted, and not each found wrong.
+    let repeated = format!("shoot-nodes: [&a '{}'{}]", "1,".repeat(50_000), ", *a".repeat(90));
+    let ran = plan(PODS, &[], Some(repeated.as_bytes()));
+    ran.assert_refused(&["more than 65536"]);
+    assert_eq!(ran.stderr.lines().count(), 1);
 }
 
 #[test]
