@@ -75,6 +75,37 @@ fn gardeners_pods_carry_traffic_follow_their_annotation_and_end_as_they_began() 
 }
 
 #[test]
+fn a_rollout_beside_vpn2_and_back_drops_no_connection() {
+    let (lab, node) = (Lab::builder().build(), Node::new(Cluster::shared()));
+    let (ends, proxy) = ([lab.seed(), lab.shoot()], lab.seed().proxy());
+    ends.iter().for_each(|end| end.install_vpn2(Iptables::Legacy));
+    let (before, agent) = (ends.map(|end| everything(end)), node.install(&[]).start());
+    let mut open = Vec::new();
+    let mut check = || {
+        open.push(proxy.connect("10.100.23.42").unwrap());
+        open.iter().for_each(|connection| {
+            assert_eq!((&*connection.greeting.host, connection.echo(100).is_ok()), ("shoot", true))
+        });
+    };
+    let peer = || agent.wait_for("seed", "Programmed")["peer"].take();
+    check();
+
+    let seed = node.run_pod("seed", workloads::seed_server(lab.networks()), lab.seed());
+    assert_eq!(peer(), "silent");
+    check();
+    let shoot = node.run_pod("shoot", workloads::shoot_client(lab.networks()), lab.shoot());
+    wait_until("the ends to agree", || peer() == "agree");
+    check();
+    assert_eq!(agent.metrics().count("connections_total", &[("vpn_pod", "seed")]), 2);
+    for (pod, end) in [(seed, lab.seed()), (shoot, lab.shoot())] {
+        pod.label("twinat/enabled=false");
+        wait_until("the rules to go", || end.twinat_state().is_empty());
+        check();
+    }
+    assert_eq!(ends.map(|end| everything(end)), before);
+}
+
+#[test]
 fn restarts_of_the_agent_and_of_the_api_server_drop_no_connection() {
     let (cluster, lab) = (Cluster::start(), Lab::builder().build());
     let node = Node::new(cluster.clone());
@@ -244,7 +275,7 @@ fn one_pods_trouble_is_its_own_and_the_nodes_namespace_is_never_programmed() {
         ("in-agent", annotated(""), node.agent_netns(), "Failed", "the node's network namespace"),
         ("listener", annotated("listen: 127.0.0.1:9000"), &bad, "InvalidSettings", "belongs to the node agent"),
         ("garbled", annotated("mss: \"\\e[2J\""), &bad, "InvalidSettings", "\\u{1b}[2J"),
-        ("long", annotated(&format!("shoot-nodes: {}", "x,".repeat(50_000))), &bad, "InvalidSettings", "..."),
+        ("long", annotated(&format!("shoot-nodes: {}", "x,".repeat(5_000))), &bad, "InvalidSettings", "..."),
         ("echoes", annotated("path: tap0@192.168.1.2"), &bad, "Failed", "CAP_NET_RAW"),
         ("taken", annotated(""), &taken, "Failed", "agent is running"),
         ("closed", workloads::annotated(&SEED.replace("side: seed", "side: shoot")), &closed, "Failed", "ip_forward"),

@@ -3,11 +3,15 @@
 use std::cell::RefCell;
 
 use nat_core::Side;
+use serde_saphyr::budget::{Budget, EnforcingPolicy, check_yaml_budget};
 
 use super::pod::{CONFIG_ANNOTATION, Pod};
 use crate::daemon::Config;
 use crate::input::BadInput;
 use crate::settings::{Given, Key, Origin, Value};
+
+/// The most in the annotation or in one variable: about 1,000 ranges. All pods share the agent's memory.
+const MAX_BYTES: usize = 16 << 10;
 
 /// Why a pod is never programmed. It holds for the pod's life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +47,7 @@ impl Exemption {
 
 /// The annotation, over vpn2's variables, over the side that the containers' names imply.
 pub fn config(pod: &Pod) -> Result<Config, BadInput> {
-    let mut annotation = pod.annotation().map(|text| Given::from_text(CONFIG_ANNOTATION, text)).unwrap_or_default();
+    let mut annotation = pod.annotation().map(annotation).unwrap_or_default();
     let keys: Vec<_> = annotation.entries().map(|(key, _)| key).collect();
     for key in keys.iter().filter(|key| key.is_process_wide()) {
         let fault = format!("{key} (in {CONFIG_ANNOTATION}): it belongs to the node agent, not to a pod; remove it");
@@ -62,6 +66,25 @@ pub fn config(pod: &Pod) -> Result<Config, BadInput> {
 pub fn api_server(pod: &Pod) -> Option<String> {
     const NAME: &str = "KUBERNETES_SERVICE_HOST";
     values(pod, NAME).next().map(|(_, host)| host.into()).or_else(|| std::env::var(NAME).ok())
+}
+
+fn annotation(text: &str) -> Given {
+    let refuse = |cause| Given::unreadable(CONFIG_ANNOTATION, cause);
+    if text.len() > MAX_BYTES {
+        return refuse(too_long());
+    }
+    // Aliases would multiply the size.
+    let mut budget = Budget::default();
+    budget.max_aliases = 0;
+    match check_yaml_budget(text, budget, EnforcingPolicy::AllContent) {
+        Ok(report) if report.aliases > 0 => refuse("it has a YAML alias; write the value out".into()),
+        Ok(report) if report.breached.is_some() => refuse("it is too complex; write lines such as `side: seed`".into()),
+        _ => Given::from_text(CONFIG_ANNOTATION, text),
+    }
+}
+
+fn too_long() -> String {
+    format!("it is longer than the limit of {} KiB", MAX_BYTES >> 10)
 }
 
 /// A variable that cannot be known is a fault, unless the annotation replaces it: a plan without it would be wrong.
@@ -88,6 +111,7 @@ fn variable<'a>(pod: &'a Pod, name: &'a str) -> Result<Option<&'a str>, String> 
     let Some((first, value)) = values.next() else { return Ok(None) };
     match values.find(|&(_, other)| other != value) {
         Some((second, _)) => Err(format!("the containers {first} and {second} have different values")),
+        None if value.len() > MAX_BYTES => Err(too_long()),
         None => Ok(Some(value)),
     }
 }
@@ -186,6 +210,20 @@ mod tests {
         ] {
             assert!(faults(&pod(&[container("vpn-seed-server", &[])], text)).contains(word), "{text}");
         }
+    }
+
+    #[test]
+    fn one_pod_cannot_take_much_memory() {
+        let server = |nodes: &str| [container("vpn-seed-server", &[("SHOOT_NODE_NETWORKS", nodes)])];
+        let ranges =
+            |count: u32| (0..count).map(|at| format!("10.2.{}.{}/30,", at / 64, at % 64 * 4)).collect::<String>();
+        assert!(config(&pod(&server(&ranges(1000)), &format!("shoot-services: {}", ranges(1000)))).is_ok());
+        assert!(faults(&pod(&server(&ranges(2000)), "")).contains("16 KiB"));
+        assert!(faults(&pod(&server(""), &format!("shoot-services: {}", ranges(2000)))).contains("16 KiB"));
+        for text in ["shoot-nodes: [&a 10.2.0.0/16, *a]", "\u{feff}&a shoot-nodes: [*a]", "a: &a b\nc: *a\nd: ["] {
+            assert!(faults(&pod(&server(""), text)).contains("alias"), "{text}");
+        }
+        assert!(config(&pod(&server(""), "tunnel: tun*")).is_ok());
     }
 
     #[test]
