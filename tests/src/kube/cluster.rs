@@ -63,9 +63,10 @@ impl Cluster {
         let mut command = self.0.netns.command(tool("kube-apiserver"));
         command.args(flags.split_whitespace()).current_dir(self.0.folder.path());
         let (server, start) = (Process::spawn("kube-apiserver", command), std::time::Instant::now());
-        server.wait_for_log("Serving securely");
-        while !self.try_kubectl("get --raw /readyz", "").succeeded() {
-            assert!(start.elapsed() < 3 * patience(), "the API server is not ready");
+        let listens = || server.log().contains("Serving securely");
+        while !(listens() && self.try_kubectl("get --raw /readyz", "").succeeded()) {
+            // Its start takes seconds of processor time, which a busy machine stretches.
+            assert!(server.exit_status().is_none() && start.elapsed() < 6 * patience(), "the API server is not ready");
             std::thread::sleep(std::time::Duration::from_millis(250));
         }
         *lock(&self.0.server) = Some(server);
