@@ -115,10 +115,9 @@ fn a_devices_name_stays_text_everywhere() {
     let agent = seed.agent().set("tunnel", "tun*").start();
     agent.wait_for_log("242.9.0.1");
     let [status, doctor] = ["status", "doctor"].map(|command| seed.twinat([command]).stdout);
-    for text in [status, doctor, agent.metrics().text] {
+    for text in [status, doctor, agent.metrics().text, agent.log()] {
         assert!(text.contains("[2J") && !text.contains(['\x1b', '\u{202e}']), "{text:?}");
     }
-    assert!(!agent.log().contains('\x1b'));
 }
 
 /// Columns are compared as single spaces.

@@ -13,6 +13,7 @@ use crate::kernel::nft::{Difference, Nft, Object, Repair};
 use crate::kernel::sysctl::Sysctl;
 use crate::kernel::{Error, Rtnl};
 use crate::network::{Network, Route, Target};
+use crate::output::escape;
 use crate::settings::Settings;
 
 pub struct Keeper {
@@ -107,7 +108,9 @@ impl Keeper {
             None => self.last_routes = Some(routing.routes),
             Some(_) => (self.last_routes, outcome.damage) = (None, Vec::new()),
         }
-        warnings.iter().filter(|warning| !self.warnings.contains(warning)).for_each(|warning| warn!("{warning}"));
+        for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+            warn!("{}", escape(warning));
+        }
         self.warnings = warnings;
         outcome
     }
@@ -120,7 +123,9 @@ impl Keeper {
     /// Logs how the faults differ from `former`, and updates that.
     pub fn log_faults(&self, former: &mut Vec<String>) {
         if !self.faults().eq(former.iter()) {
-            self.faults().filter(|fault| !former.contains(fault)).for_each(|fault| error!("unready: {fault}"));
+            for fault in self.faults().filter(|fault| !former.contains(fault)) {
+                error!("unready: {}", escape(fault));
+            }
             *former = self.faults().cloned().collect();
             if former.is_empty() {
                 info!("ready");

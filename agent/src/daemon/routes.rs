@@ -6,6 +6,7 @@ use tracing::debug;
 
 use crate::kernel::{Error, Rtnl};
 use crate::network::{Network, Route};
+use crate::output::escape;
 
 /// Adds the routes that are missing. One that differs is replaced in place, so no packet finds a gap.
 pub fn add_missing(rtnl: &mut Rtnl, network: &Network, desired: &BTreeSet<Route>) -> Vec<(Route, Error)> {
@@ -13,7 +14,7 @@ pub fn add_missing(rtnl: &mut Rtnl, network: &Network, desired: &BTreeSet<Route>
     let place = |route: &Route| (route.destination, route.metric);
     let taken: BTreeSet<_> = network.own_routes.iter().map(place).collect();
     let add = |route: &Route| {
-        debug!("adding the route {}", network.describe(route));
+        debug!("adding the route {}", escape(&network.describe(route).to_string()));
         let cause = rtnl.add_route(route, taken.contains(&place(route))).err()?;
         Some((*route, Error::at(format_args!("add the route {}", network.describe(route)))(cause)))
     };
@@ -23,7 +24,7 @@ pub fn add_missing(rtnl: &mut Rtnl, network: &Network, desired: &BTreeSet<Route>
 /// Deletes those of twinat's routes that are not desired, and returns the first failure.
 pub fn delete_others(rtnl: &mut Rtnl, network: &Network, desired: &BTreeSet<Route>) -> Result<(), Error> {
     let delete = |route: &Route| {
-        debug!("deleting the route {}", network.describe(route));
+        debug!("deleting the route {}", escape(&network.describe(route).to_string()));
         rtnl.delete_route(route).map_err(Error::at(format_args!("delete the route {}", network.describe(route))))
     };
     let outcomes: Vec<_> = network.own_routes.iter().filter(|route| !desired.contains(route)).map(delete).collect();

@@ -209,8 +209,8 @@ impl Worker {
         match &error {
             None if self.keeper.has_rules() => self.stats.last_success = Some(timestamp()),
             None => {}
-            Some(error) if job.failures == 3 => warn!("{error}; still trying"),
-            Some(error) => debug!("{error}; trying again"),
+            Some(error) if job.failures == 3 => warn!("{}; still trying", escape(&error.to_string())),
+            Some(error) => debug!("{}; trying again", escape(&error.to_string())),
         }
         if !damage.is_empty() {
             self.note_repair(damage);

@@ -32,13 +32,19 @@ impl Given {
         options.with_snippet = false;
         let documents: Vec<Value> = match serde_saphyr::from_str_multiple_with_options(text, options) {
             Ok(documents) => documents,
-            Err(error) => return Given::unreadable(name, format_args!("it is not valid YAML or JSON: {error}")),
+            Err(error) => {
+                let cause = lookalike(text).unwrap_or_else(|| format!("it is not valid YAML or JSON: {error}"));
+                return Given::unreadable(name, cause);
+            }
         };
         let mut documents = documents.into_iter().filter(|document| !document.is_null());
         let mapping = match (documents.next(), documents.next()) {
             (None, _) => Default::default(),
             (Some(Value::Object(mapping)), None) => mapping,
-            (_, None) => return Given::unreadable(name, "it is not a mapping; write lines such as `side: seed`"),
+            (_, None) => {
+                let cause = lookalike(text).unwrap_or("it is not a mapping; write lines such as `side: seed`".into());
+                return Given::unreadable(name, cause);
+            }
             (_, Some(_)) => return Given::unreadable(name, "it holds several YAML documents; keep one"),
         };
 
@@ -106,6 +112,15 @@ fn words(key: Key, value: Value) -> Option<Vec<String>> {
         }
         value => Some(vec![scalar(value)?]),
     }
+}
+
+/// What looks right in an editor, and makes the parser complain of something else.
+fn lookalike(text: &str) -> Option<String> {
+    (1..).zip(text.lines()).find_map(|(number, line)| match line.split('#').next()?.trim_start_matches([' ', '\t']) {
+        code if code.starts_with("//") => Some(format!("line {number} starts with //; a comment starts with #")),
+        code if code.contains('\u{a0}') => Some(format!("line {number} holds a no-break space; use a plain one")),
+        _ => None,
+    })
 }
 
 fn suggest(word: &str) -> String {

@@ -49,6 +49,8 @@ fn a_file_that_is_no_config_is_refused_with_the_cause() {
         (b"side: [seed, shoot]".into(), "one value"),
         (b"shoot-nodes: [[10.0.0.0/8]]".into(), "nested"),
         (b"side: seed\nshoot-nodes: [10.0.0.0/8".into(), "line 2"),
+        (b"// the gateway\n{\"side\": \"seed\"}".into(), "a comment starts with #"),
+        ("side:\u{a0}seed\nmss: 1300".into(), "line 1 holds a no-break space"),
         (b"side: seed\n# caf\xe9".into(), "line 2 is not UTF-8"),
         (format!("a0: &a0 x\n{bomb}").into(), "twinat.yaml"),
         ("[".repeat(100_000).into(), "twinat.yaml"),
