@@ -106,6 +106,35 @@ fn a_rollout_beside_vpn2_and_back_drops_no_connection() {
 }
 
 #[test]
+fn status_doctor_flows_and_translate_look_into_a_pod() {
+    let (lab, node) = (Lab::builder().build(), Node::new(Cluster::shared()));
+    let release = node.install(&[]);
+    let _agent = release.start();
+    let [seed, shoot] = run_vpn(&node, &lab).map(|pod| (pod.id(), pod));
+    let open = lab.seed().proxy().connect("10.100.23.42").unwrap();
+    let json = |line: String| release.exec(&format!("{line} -o json")).success().parse::<serde_json::Value>().unwrap();
+
+    let list = release.exec("status").success();
+    assert!(list.contains("2 of 2 programmed") && list.contains(&seed.0) && list.contains(&shoot.0), "{list}");
+    assert_eq!(json(format!("status --pod {}", shoot.0))["status"]["side"], "shoot");
+    assert!(release.exec(&format!("translate --pod {} 243.0.0.1", seed.0)).success().contains("10.96.0.1"));
+    let port = open.stream.local_addr().unwrap().port().to_string();
+    for (id, _) in [&seed, &shoot] {
+        let flows = release.exec(&format!("flows --pod {id}")).success();
+        assert!(flows.contains("244.0.23.42") && flows.contains(&port), "{flows}");
+    }
+
+    let doctor = format!("doctor --pod {} --target 10.96.0.1:{ECHO_PORT}", seed.0);
+    assert_eq!(json(doctor)["target"]["outcome"], "connected");
+    json(format!("doctor --pod {}", shoot.0));
+    lab.shoot().set_forwarding(false);
+    let found = release.exec(&format!("doctor --pod {}", shoot.0));
+    assert!(found.code == Some(1) && found.stdout.contains("ip_forward"), "{found:?}");
+    release.exec("flows").assert_fails(2, &["--pod"]);
+    release.exec(&format!("status --pod {}/other", node.name())).assert_fails(2, &["not a selected pod"]);
+}
+
+#[test]
 fn restarts_of_the_agent_and_of_the_api_server_drop_no_connection() {
     let (cluster, lab) = (Cluster::start(), Lab::builder().build());
     let node = Node::new(cluster.clone());

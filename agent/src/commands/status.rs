@@ -73,7 +73,6 @@ fn show_node(screen: &mut Labelled<impl Write>, node: &NodeStatus) -> io::Result
     let mode = match node.mode {
         Mode::Program => "",
         Mode::DryRun => ", in a dry run",
-        Mode::Cleanup => ", cleaning up",
     };
     screen.plain("Node", [format!("{}, twinat {}{mode}", node.node, node.version)])?;
     show_readiness(screen, node.faults.is_empty(), &node.faults)?;

@@ -33,7 +33,6 @@ pub struct NodeStatus {
 pub enum Mode {
     Program,
     DryRun,
-    Cleanup,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -27,7 +27,7 @@ fn main() -> Result<()> {
 
     let (mut group, peaks) = (Group::new("node"), RefCell::new(Vec::new()));
     group.add(
-        Comparison::new("`node`, 200 pods: time to program", Unit::cost("ms"), Target::Cost(12.0))
+        Comparison::new("`node`, 200 pods: time to program", Unit::cost("ms"), Target::Growth(12.0))
             .rounds(ROUNDS)
             .ours("200 pods", || {
                 let (millis, peak) = program(&large.0, &large.1);
@@ -47,7 +47,9 @@ fn main() -> Result<()> {
 
 /// Starts an agent on pods without rules. Returns the milliseconds until it is ready, and its peak MiB after a scrape.
 fn program(release: &Release<'_>, namespaces: &[Netns]) -> (f64, f64) {
-    let has_rules = |netns: &Netns| netns.twinat_routes().iter().any(|route| route.contains("dev tun0"));
+    let is_routed = |netns: &Netns| {
+        netns.enter(|| std::fs::read_to_string("/proc/thread-self/net/route")).is_ok_and(|all| all.contains("tun0"))
+    };
     let (start, agent) = (Instant::now(), release.spawn());
     while agent.get("/readyz").is_none() {
         assert!(start.elapsed() < patience(), "the agent is not ready");
@@ -56,7 +58,7 @@ fn program(release: &Release<'_>, namespaces: &[Netns]) -> (f64, f64) {
     let millis = start.elapsed().as_secs_f64() * 1e3;
 
     assert_eq!(agent.metrics().count("node_pods_programmed", &[]), namespaces.len() as u64);
-    assert!(namespaces.iter().all(has_rules));
+    assert!(namespaces.iter().all(is_routed));
     let peak = agent.status("VmHWM").parse::<f64>().expect("a number of KiB") / 1024.0;
     drop(agent);
     assert_eq!(release.exec("node --cleanup").success().lines().count(), namespaces.len());
