@@ -77,8 +77,8 @@ impl Seed {
 
     fn check_paths(&mut self, rtnl: &mut Rtnl, now: Instant) {
         for (index, echoer) in self.echoers.iter_mut().enumerate() {
-            if let Some(rtt) = echoer.as_mut().and_then(|echoer| echoer.receive(self.links[index], now)) {
-                self.chooser.heard(index, Some(rtt));
+            if let Some(answer) = echoer.as_mut().and_then(|echoer| echoer.receive(self.links[index], now)) {
+                self.chooser.heard(index, answer.rtt);
             }
             self.chooser.set_end(index, self.prober.shoot_end(index, now));
         }
@@ -94,7 +94,7 @@ impl Seed {
         }
         for index in self.chooser.poll(now) {
             if let (Some(echoer), Some(link)) = (&mut self.echoers[index], self.links[index]) {
-                echoer.send(link, now);
+                echoer.send(link, self.chooser.is_steady(index), now);
             }
         }
         self.choose(now);
@@ -148,7 +148,8 @@ impl Role for Seed {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.sockets.iter().map(AsFd::as_fd).chain(self.echoers.iter().flatten().map(AsFd::as_fd)).collect()
+        let waiting = self.echoers.iter().flatten().filter(|echoer| echoer.is_waiting());
+        self.sockets.iter().map(AsFd::as_fd).chain(waiting.map(AsFd::as_fd)).collect()
     }
 
     fn deadline(&self) -> Option<Instant> {

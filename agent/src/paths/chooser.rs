@@ -95,6 +95,11 @@ impl Chooser {
         now >= self.next_round && self.active.is_some_and(|active| self.paths[active].unanswered > 0)
     }
 
+    /// Whether all of a path's echoes were answered, but for that of this round.
+    pub fn is_steady(&self, index: usize) -> bool {
+        self.paths[index].echoes == Echoes::Answered && self.paths[index].unanswered <= 1
+    }
+
     /// Counts the echoes that are overdue, and returns the paths to send new ones on.
     pub fn poll(&mut self, now: Instant) -> Vec<usize> {
         if self.verdict_at.take_if(|at| now >= *at).is_some() {

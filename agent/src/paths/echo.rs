@@ -11,6 +11,9 @@ use crate::peer::nonce;
 
 /// An answer to an older echo than this many is not recognised.
 const REMEMBERED: usize = 64;
+/// Waking is most of what an idle agent costs. On a steady path only one echo in this many is waited for, and timed.
+/// The other answers are read at the start of the next round, before any counts as missed.
+const AWAITED: u16 = 10;
 
 /// Each path has a socket of its own: echoes that wait for a dead neighbour count against their socket's buffer.
 pub struct Echoer {
@@ -19,7 +22,14 @@ pub struct Echoer {
     /// Fixed, so that all echoes are one connection to conntrack.
     id: u16,
     sequence: u16,
-    sent: VecDeque<(u64, Instant)>,
+    /// The nonces that have no answer yet, the latest first. Those that are waited for have their time.
+    sent: VecDeque<(u64, Option<Instant>)>,
+}
+
+/// One or more echoes came back.
+pub struct Answer {
+    /// Of the latest that was waited for.
+    pub rtt: Option<Duration>,
 }
 
 impl Echoer {
@@ -29,11 +39,11 @@ impl Echoer {
     }
 
     /// An echo that cannot be sent is one that goes unanswered.
-    pub fn send(&mut self, link: LinkIndex, now: Instant) {
+    pub fn send(&mut self, link: LinkIndex, steady: bool, now: Instant) {
         let nonce = nonce();
         self.sequence = self.sequence.wrapping_add(1);
         self.sent.truncate(REMEMBERED - 1);
-        self.sent.push_front((nonce, now));
+        self.sent.push_front((nonce, (!steady || self.sequence.is_multiple_of(AWAITED)).then_some(now)));
 
         let kind = if self.socket.is_ipv6() { 128 } else { 8 };
         let mut echo =
@@ -45,9 +55,14 @@ impl Echoer {
         _ = self.socket.send(&echo, Envelope { remote: SocketAddr::new(self.next_hop, 0), local: None, link });
     }
 
-    /// Reads what is waiting, and returns the round-trip time of the latest answer that came in over `link`.
-    pub fn receive(&mut self, link: Option<LinkIndex>, now: Instant) -> Option<Duration> {
-        let (mut buffer, mut rtt) = ([0; 128], None);
+    /// Whether an answer should be read as soon as it comes.
+    pub fn is_waiting(&self) -> bool {
+        self.sent.iter().any(|(_, at)| at.is_some())
+    }
+
+    /// Reads what has come. Only answers that came in over `link` count.
+    pub fn receive(&mut self, link: Option<LinkIndex>, now: Instant) -> Option<Answer> {
+        let (mut buffer, mut answer) = ([0; 128], None);
         let reply = if self.socket.is_ipv6() { 129 } else { 0 };
         for _ in 0..2 * REMEMBERED {
             let Some((bytes, envelope)) = self.socket.receive(&mut buffer) else { break };
@@ -56,11 +71,13 @@ impl Echoer {
                 && (kind, envelope.remote.ip(), Some(envelope.link)) == (reply, self.next_hop, link)
                 && let Some(index) = self.sent.iter().position(|&(sent, _)| sent.to_be_bytes() == nonce)
             {
-                rtt = Some(now.saturating_duration_since(self.sent[index].1));
+                let rtt = self.sent[index].1.map(|sent| now.saturating_duration_since(sent));
+                let answer = answer.get_or_insert(Answer { rtt });
+                answer.rtt = rtt.or(answer.rtt);
                 self.sent.truncate(index);
             }
         }
-        rtt
+        answer
     }
 }
 
