@@ -166,17 +166,22 @@ impl Table<'_> {
 
     fn both(&mut self) {
         // Every forwarded packet meets two of these chains, so their first tests are the ones that most packets fail.
-        let clamp = ClampMss(self.settings.mss);
-        // This host's own sockets heed the route's MTU unasked.
+        let (syn, clamp) = (Tcp(TcpFlags::AnySyn), ClampMss(self.settings.mss));
+        // This host's own sockets heed the route's MTU unasked, but the proxy's route is that of the real address.
+        let only_forwarded = self.settings.mss.is_none() && self.settings.side == Side::Shoot;
         let input = self.settings.mss.map(|_| ("input", Input));
         for (chain, point) in input.into_iter().chain([("forward", Forward)]) {
             self.hook(chain, ChainKind::Filter, point, 0);
-            for tunnel in &self.settings.tunnels {
-                self.add(chain, [Tcp(TcpFlags::AnySyn), From(tunnel.clone()), clamp.clone()]);
-            }
+            self.add(chain, [syn.clone(), Goto("clamp")]);
+        }
+        self.add_per_tunnel("clamp", From, [clamp.clone(), Accept]);
+        if only_forwarded {
+            self.add_per_tunnel("clamp", To, [clamp.clone()]);
         }
         self.hook("postrouting", ChainKind::Filter, Postrouting, AFTER_SNAT);
         self.add_per_tunnel("postrouting", To, [Goto("to_tunnel")]);
+        // It has no rules at a shoot end that only routes.
+        self.chain("to_tunnel");
         if self.settings.side == Side::Shoot {
             self.add("postrouting", [InState(State::Invalid), Jump("invalid")]);
         }
@@ -194,7 +199,9 @@ impl Table<'_> {
         self.add("leak", [To(DevicePattern::fixed("lo")), Accept]);
         self.add("leak", [Count(AliasLeak), Drop]);
 
-        self.add("to_tunnel", [Tcp(TcpFlags::AnySyn), clamp]);
+        if !only_forwarded {
+            self.add("to_tunnel", [syn, clamp]);
+        }
         if self.translates {
             for prefix in self.pools(Some(self.settings.side)).into_iter().flat_map(Interval::ipv4_prefixes) {
                 self.add("to_tunnel", [Within(Source, prefix.into()), Accept]);
