@@ -13,7 +13,7 @@ const LINE: f64 = 24.0;
 pub fn svg(rows: &[Row]) -> String {
     let rivalled = rows.iter().filter(|row| !matches!(row.target, Target::Growth(_)));
     let bars: Vec<_> = rivalled.filter_map(|row| Some((row, row.speedup()?))).collect();
-    let marks = || bars.iter().flat_map(|&(row, speedup)| needed(row).into_iter().chain([speedup]));
+    let marks = || bars.iter().flat_map(|&(row, speedup)| row.needed_speedup().into_iter().chain([speedup]));
     let low = marks().fold(0.5, f64::min).log2().floor();
     let high = marks().fold(2.0, f64::max).log2().ceil();
     let x = |speedup: f64| (LABELS + BARS * (speedup.log2() - low) / (high - low)).round();
@@ -25,7 +25,12 @@ pub fn svg(rows: &[Row]) -> String {
             bottom + 30.0
         ),
         r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
-        text(12.0, 22.0, "start", "twinat's speed against the best baseline. Further right is faster."),
+        text(
+            12.0,
+            22.0,
+            "start",
+            "twinat's speed against the best baseline. Further right is faster, and 0.5x is twice the cost.",
+        ),
         text(12.0, 40.0, "start", "A black mark is the target. Blue met it, orange missed it, grey has none."),
     ];
     for power in low as i32..=high as i32 {
@@ -38,22 +43,12 @@ pub fn svg(rows: &[Row]) -> String {
         let colour = row.met().map_or("#999", |met| if met { "#2b6cb0" } else { "#dd6b20" });
         parts.push(text(LABELS - 10.0, y + 4.0, "end", &row.work));
         parts.push(format!(r#"<path d="M{} {y}H{}" stroke="{colour}" stroke-width="14"/>"#, x(1.0), x(speedup)));
-        if let Some(target) = needed(row) {
+        if let Some(target) = row.needed_speedup() {
             parts.push(format!(r#"<path d="M{} {}v20" stroke="black" stroke-width="2"/>"#, x(target), y - 10.0));
         }
         parts.push(text(WIDTH - 12.0, y + 4.0, "end", &format!("{}x", three_digits(speedup))));
     }
     parts.join("\n") + "\n</svg>\n"
-}
-
-/// The speedup that meets the row's target.
-fn needed(row: &Row) -> Option<f64> {
-    match row.target {
-        Target::Speedup(least) => Some(least),
-        Target::Cost(most) => Some(1.0 / most),
-        Target::NotSlower => Some(1.0),
-        Target::Growth(_) | Target::Limit(_) | Target::None => None,
-    }
 }
 
 fn text(x: f64, y: f64, anchor: &str, content: &str) -> String {

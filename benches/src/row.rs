@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// However noisy a run is, a contender that is further behind than this is slower.
+const MOST_NOISE: f64 = 0.05;
+
 /// One piece of work, as done by twinat and by others.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Row {
@@ -66,15 +69,21 @@ impl Row {
     /// `None` where there is no target.
     pub fn met(&self) -> Option<bool> {
         match self.target {
-            Target::Speedup(least) => Some(self.speedup().is_some_and(|speedup| speedup >= least)),
-            Target::Cost(most) | Target::Growth(most) => {
-                Some(self.speedup().is_some_and(|speedup| 1.0 / speedup <= most))
-            }
-            Target::NotSlower => Some(self.best_baseline().zip(self.speedup()).is_some_and(|(best, speedup)| {
-                speedup >= 1.0 - best.spread.unwrap_or(0.0) - self.ours.spread.unwrap_or(0.0)
-            })),
             Target::Limit(most) => Some(self.ours.median <= most),
-            Target::None => None,
+            _ => self.needed_speedup().map(|least| self.speedup().is_some_and(|speedup| speedup >= least)),
+        }
+    }
+
+    /// The speedup that meets the target, if that is a ratio.
+    pub(crate) fn needed_speedup(&self) -> Option<f64> {
+        match self.target {
+            Target::Speedup(least) => Some(least),
+            Target::Cost(most) | Target::Growth(most) => Some(1.0 / most),
+            Target::NotSlower => {
+                let spreads = self.best_baseline().into_iter().chain([&self.ours]).filter_map(|figure| figure.spread);
+                Some(1.0 - spreads.sum::<f64>().min(MOST_NOISE))
+            }
+            Target::Limit(_) | Target::None => None,
         }
     }
 
