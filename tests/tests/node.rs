@@ -177,9 +177,8 @@ fn restarts_of_the_agent_and_of_the_api_server_drop_no_connection() {
 
 #[test]
 fn rules_go_after_the_grace_period_and_not_before_also_across_a_restart() {
-    const GRACE: Duration = Duration::from_secs(6);
     let node = Node::new(Cluster::shared());
-    let release = node.install(&["--set=deletionGracePeriod=6s"]);
+    let release = node.install(&["--set=deletionGracePeriod=1h"]);
     let agent = release.start();
     let namespaces = ["leaves", "returns", "unseen"].map(Netns::new);
     let [leaves, returns, unseen] = namespaces.each_ref().map(|netns| {
@@ -190,25 +189,31 @@ fn rules_go_after_the_grace_period_and_not_before_also_across_a_restart() {
     let state = namespaces[0].twinat_state();
 
     returns.label("twinat/enabled-");
-    let unlabelled = Instant::now();
     leaves.label("twinat/enabled-");
-    leaves.configure(&format!("{SEED}shoot-nodes: 10.9.0.0/16"));
     let condition = leaves.wait_for("GracePeriod");
     assert_eq!(condition["status"], "True");
     drop(agent);
+    let unlabelled = Instant::now();
     unseen.label("twinat/enabled-");
+    unseen.configure(&format!("{SEED}shoot-nodes: 10.9.0.0/16"));
     returns.label("twinat/enabled=true");
     let agent = release.start();
     assert_eq!(agent.wait_for("leaves", "GracePeriod")["message"], condition["message"], "the period began anew");
+    unseen.wait_for("GracePeriod");
+    returns.wait_for("Programmed");
+    assert_eq!(namespaces.each_ref().map(is_programmed), [true; 3]);
+    drop(agent);
 
+    let grace = Duration::from_secs(unlabelled.elapsed().as_secs() + 5);
+    let agent = node.install(&[&format!("--set=deletionGracePeriod={}s", grace.as_secs())]).start();
     wait_until("the rules to go", || {
-        let table = namespaces[0].twinat_table();
+        let table = namespaces[2].twinat_table();
         // The lock went with the first agent.
         let mut lines = table.lines().filter(|line| !line.starts_with("\tflags"));
         assert!(lines.all(|line| state.contains(line)), "the rules changed in the grace period:\n{table}");
         table.is_empty()
     });
-    assert!(unlabelled.elapsed() >= GRACE, "they went after {:?}", unlabelled.elapsed());
+    assert!(unlabelled.elapsed() >= grace, "they went after {:?}", unlabelled.elapsed());
     wait_until("the conditions to go", || leaves.condition().is_null() && unseen.condition().is_null());
     assert_eq!(namespaces.each_ref().map(|netns| netns.twinat_state()), ["", &state, ""]);
     assert_eq!((programmed(&agent), agent.pods().len()), (1, 1));

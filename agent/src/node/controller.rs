@@ -140,9 +140,7 @@ impl Controller {
         {
             let ((task, views), (reports, shown)) = (watch::channel(view), watch::channel(None));
             // At this level the span names the pod in every line that is logged.
-            tokio::spawn(
-                tenant::run(self.context.clone(), views, reports).instrument(error_span!("pod", name = %name)),
-            );
+            tokio::spawn(tenant::run(self.context.clone(), views, reports).instrument(error_span!("vpn", pod = %name)));
             self.board.state().pods.insert(name.clone(), shown);
             self.tasks.insert(name, task);
         }

@@ -85,7 +85,11 @@ impl Tenure {
             (Standing::Selected, _) => State::Held,
             (_, State::Clean) => State::Clean,
             (Standing::Disabled, _) => State::Due,
-            (_, State::Held) => State::Leaving { since: next_second(now.wall), until: now.steady + self.grace },
+            (_, State::Held) => {
+                let since = next_second(now.wall);
+                let until = now.steady + since.duration_since(now.wall).unwrap_or_default() + self.grace;
+                State::Leaving { since, until }
+            }
             (_, State::Leaving { until, .. }) if announced && now.steady >= until => State::Due,
             (_, state) => state,
         };
@@ -138,7 +142,7 @@ mod tests {
         let mut tenure = Tenure::resume(GRACE, None, at(0));
         assert_eq!(tenure.order(Unselected, None, at(0)), Order::Ignore);
         assert_eq!(tenure.order(Selected, None, at(1)), Order::Program);
-        let hold = Order::Hold { since: at(11).wall, until: at(130).steady };
+        let hold = Order::Hold { since: at(11).wall, until: at(131).steady };
         assert_eq!(tenure.order(Unselected, None, at(10)), hold);
         assert_eq!(tenure.order(Unselected, Some(&removing), at(129)), hold);
         assert_eq!(tenure.order(Unselected, None, at(9999)), Order::Announce);
@@ -152,7 +156,7 @@ mod tests {
         let (at, leaving) = (clock(), condition(Reason::GracePeriod, Some(0)));
         let mut tenure = Tenure::resume(GRACE, Some(&leaving), at(500));
         assert_eq!(tenure.order(Selected, Some(&leaving), at(500)), Order::Program);
-        let hold = Order::Hold { since: at(502).wall, until: at(621).steady };
+        let hold = Order::Hold { since: at(502).wall, until: at(622).steady };
         assert_eq!(tenure.order(Unselected, Some(&leaving), at(501)), hold);
     }
 
