@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|datagram: &[u8]| {
     for message in messages(datagram).chain([bare]) {
         rtnl::parse_link(message);
         rtnl::parse_address(message);
-        rtnl::parse_route(message);
+        rtnl::parse_routes(message);
         conntrack::parse(message);
         for element in nft::parse_elements(message).into_iter().flatten() {
             assert!(element.key.first <= element.key.last);

@@ -3,7 +3,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep, TcpHeader};
+use etherparse::{
+    IpFragOffset, IpHeaders, IpNumber, Ipv4Header, Ipv6FragmentHeader, Ipv6Header, PacketBuilder, PacketBuilderStep,
+    TcpHeader,
+};
 
 /// A UDP datagram.
 pub fn udp(from: SocketAddr, to: SocketAddr, payload: &[u8]) -> Vec<u8> {
@@ -39,6 +42,24 @@ pub fn icmp(from: IpAddr, to: IpAddr, (kind, code): (u8, u8), rest: [u8; 4], bod
 /// The error "port unreachable" about the packet `quoted`.
 pub fn port_unreachable(from: IpAddr, to: IpAddr, quoted: &[u8]) -> Vec<u8> {
     icmp(from, to, if from.is_ipv4() { (3, 3) } else { (1, 4) }, [0; 4], quoted)
+}
+
+/// A packet from this module as two fragments, the first with 16 bytes of its payload.
+pub fn in_two(packet: &[u8]) -> [Vec<u8>; 2] {
+    let (header, payload) = packet.split_at(if packet[0] >> 4 == 4 { 20 } else { 40 });
+    [(0, &payload[..16]), (2, &payload[16..])].map(|(offset, part)| {
+        let (more, offset) = (offset == 0, IpFragOffset::try_new(offset).expect("a small offset"));
+        if let Ok((mut header, _)) = Ipv4Header::from_slice(header) {
+            (header.dont_fragment, header.more_fragments, header.fragment_offset) = (false, more, offset);
+            header.set_payload_len(part.len()).expect("a part fits");
+            header.header_checksum = header.calc_header_checksum();
+            return [&header.to_bytes(), part].concat();
+        }
+        let (mut header, _) = Ipv6Header::from_slice(header).expect("an IP header");
+        let fragment = Ipv6FragmentHeader::new(header.next_header, offset, more, 1);
+        (header.next_header, header.payload_length) = (IpNumber::IPV6_FRAGMENTATION_HEADER, 8 + part.len() as u16);
+        [&header.to_bytes()[..], &fragment.to_bytes(), part].concat()
+    })
 }
 
 /// The hop limit is 255, which neighbour discovery demands (RFC 4861).

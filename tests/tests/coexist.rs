@@ -118,6 +118,17 @@ fn a_real_range_that_holds_the_transport_is_reported_and_never_routed() {
 }
 
 #[test]
+fn a_range_that_holds_a_gateway_of_a_multipath_route_is_not_routed() {
+    let seed = Bare::new(Side::Seed, &Networks::disjoint());
+    let _tun = seed.tun();
+    seed.ip("route add 192.0.2.0/24 nexthop via 169.254.1.1 dev eth0 onlink nexthop via 10.250.8.1 dev eth0 onlink");
+    let agent = seed.agent().set("topology", "ha").set("tunnel", "tun0").start();
+    agent.wait_for_log("the gateway 10.250.8.1");
+    let routes = seed.twinat_routes().join("\n");
+    assert!(routes.contains("dev tun0") && !routes.contains("10.250.8.0"), "{routes}");
+}
+
+#[test]
 fn routes_may_be_left_to_someone_else() {
     let lab = Lab::builder().build();
     let _agents = lab.start_agents_with(|agent| agent.set("routes", "leave"));

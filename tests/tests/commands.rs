@@ -43,6 +43,16 @@ fn once_leaves_working_rules_behind() {
 }
 
 #[test]
+fn once_leaves_no_refusal_that_nothing_would_lift() {
+    let seed = Bare::seed();
+    seed.agent().once().success();
+    let fresh = seed.twinat_table();
+    seed.nft("add element inet twinat mismatched { 242.0.0.0/24 }");
+    seed.agent().once().success();
+    assert_eq!(seed.twinat_table(), fresh);
+}
+
+#[test]
 fn nft_lists_the_table_of_a_running_agent_as_text_and_as_json() {
     for (end, real, alias) in [(Bare::seed(), "10.96.0.0", "243.0.0.0"), (Bare::shoot(), "10.250.8.0", "242.0.0.0")] {
         let _agent = end.agent().start();

@@ -1,5 +1,6 @@
 //! Tracked connections that disagree with the plan go, and all others stay.
 
+use std::io::ErrorKind;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::thread;
 
@@ -60,6 +61,23 @@ fn a_udp_flow_follows_its_mapping_when_that_moves() {
     assert!(capture.take_on("tun0").iter().any(|packet| packet.destination == ip("242.1.1.1")));
     unaffected.assert_alive();
     assert_eq!(agents.seeds[0].metrics().count("conntrack_deleted_total", &[]), 1);
+}
+
+#[test]
+fn an_open_tcp_connection_is_reset_and_does_not_follow_its_alias_to_another_host() {
+    let lab = Lab::builder().build();
+    lab.shoot_hosts().answer_for([net("10.251.0.0/16")]);
+    let mut agents = lab.start_agents_with(AgentBuilder::config_file);
+    let connection = lab.seed().proxy().connect("10.250.9.1").unwrap();
+    let mut capture = lab.shoot_hosts().capture();
+    connection.assert_alive();
+    assert!(capture.take().iter().any(|packet| packet.destination == ip("10.250.9.1")));
+
+    agents.shoots[0].reconfigure(|settings| settings.set("shoot-nodes", "10.250.8.0/22,10.251.0.0/16"));
+    agents.shoots[0].wait_for_count("conntrack_deleted_total", &[], 1);
+    let ended = connection.echo(100).unwrap_err().kind();
+    assert!([ErrorKind::ConnectionReset, ErrorKind::BrokenPipe].contains(&ended), "{ended}");
+    assert_eq!(capture.take().iter().find(|packet| packet.destination == ip("10.251.1.1")), None);
 }
 
 #[test]

@@ -147,6 +147,56 @@ fn a_connection_that_the_proxy_accepted_earlier_sends_nothing_to_the_shoot() {
     }
 }
 
+#[test]
+fn beside_vpn2_an_untracked_accepted_connection_sends_nothing_to_the_shoot() {
+    for protected in [false, true] {
+        let seed = Bare::seed();
+        let tun = seed.tun();
+        let listener = seed.proxy().enter(|| TcpListener::bind("0.0.0.0:9443")).unwrap();
+        let _client = seed.cluster.client().source("10.100.9.9", 0).tcp(seed.address(), 9443).unwrap();
+        let mut accepted = seed.proxy().enter(|| listener.accept()).unwrap().0;
+        seed.install_vpn2(Iptables::Legacy);
+        let _agent = protected.then(|| seed.agent().start());
+
+        accepted.write_all(b"secret").unwrap();
+        let wait = if protected { brief() } else { patience() };
+        assert_eq!(tun.receive(wait, |packet| packet.carries("secret")).is_some(), !protected);
+    }
+}
+
+#[test]
+fn whoever_gets_the_proxys_port_next_reaches_the_seed() {
+    let seed = Bare::seed();
+    let tun = seed.tun();
+    let _agent = seed.agent().start();
+    let [proxy, other] = [seed.proxy(), seed.client()].map(|dialer| dialer.source(seed.address(), 20_000));
+    proxy.udp("10.100.9.9", ECHO_PORT).unwrap().send(b"for the shoot").unwrap();
+    tun.expect(|packet| packet.carries("for the shoot"));
+    proxy.assert_unreachable("10.100.9.9");
+    while tun.receive(brief(), |packet| packet.source.is_ipv4()).is_some() {}
+
+    let flow = other.clone().impatient().udp("10.100.9.9", ECHO_PORT).unwrap();
+    wait_until("the seed's host", || Dialer::exchange(&flow, b"for the seed").is_ok_and(|host| host.host == "decoy"));
+    assert_eq!(other.who("10.100.9.9"), "decoy");
+    assert_eq!(tun.receive(brief(), |packet| packet.source.is_ipv4()), None);
+}
+
+#[test]
+fn a_fragment_from_the_tunnel_does_not_complete_a_seed_hosts_datagram() {
+    assert_only_twinat_stops("a forged tail", 2, |seed, tun| {
+        let spliced = |(from, to): (&str, &std::net::IpAddr)| {
+            let socket = seed.enter(|| std::net::UdpSocket::bind(socket_address(to, 5000))).unwrap();
+            socket.set_read_timeout(Some(brief())).unwrap();
+            let [head, tail] =
+                packet::in_two(&packet::udp(socket_address(from, 53), socket_address(to, 5000), &[7; 64]));
+            tun.send(&tail);
+            seed.cluster.inject_to("end0", seed.mac("eth0"), &head);
+            socket.recv(&mut [0; 100]).is_ok()
+        };
+        ["10.100.9.9", "2001:db8:ffff::9"].into_iter().zip(seed.addresses()).filter(|&ends| spliced(ends)).count()
+    });
+}
+
 /// `attempt` counts what got in from the tunnel: `expected` without twinat, and nothing with it.
 #[track_caller]
 fn assert_only_twinat_stops(what: &str, expected: usize, attempt: impl Fn(&Bare, &Tun) -> usize) {

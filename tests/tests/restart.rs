@@ -23,6 +23,19 @@ fn fifty_kills_under_an_open_connection_change_nothing() {
 }
 
 #[test]
+fn a_restart_that_needs_a_new_hook_succeeds_at_once_and_keeps_the_counters() {
+    let seed = Bare::seed();
+    let _tun = seed.tun();
+    let first = seed.agent().start();
+    seed.proxy().udp("10.96.0.1", 9).unwrap().send(b"counted").unwrap();
+    drop(first);
+    let metrics = seed.agent().set("mss", 1200).start().metrics();
+    assert!(seed.twinat_table().contains("hook input"));
+    assert_eq!(metrics.count("reconciles_total", &[("result", "failure")]), 0);
+    assert_eq!(metrics.count("connections_total", &[]), 1);
+}
+
+#[test]
 fn a_kill_during_the_start_leaves_all_or_nothing() {
     let seed = Bare::seed();
     let _tun = seed.tun();

@@ -9,11 +9,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
 use crate::daemon::watch::ConfigFile;
-use crate::daemon::{self, Agent, Config, http, vital};
+use crate::daemon::{self, Agent, Config, Observer, http, vital};
 use crate::kernel::Claim;
-use crate::logging;
 use crate::output::escape;
 use crate::settings::{Given, LogFormat, SettingsArgs};
+use crate::{logging, metrics};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -93,6 +93,20 @@ async fn keep(claim: Claim, config: Config, args: &SettingsArgs, mut file: Optio
     }
     info!("stopping; the rules and routes stay in place");
     Ok(())
+}
+
+impl http::Pages for Observer {
+    fn metrics(&self) -> String {
+        metrics::of_agent(self)
+    }
+
+    fn faults(&self) -> Vec<String> {
+        self.snapshot().faults
+    }
+
+    fn status(&self, _query: Option<&str>) -> Result<String, String> {
+        serde_json::to_string(&Observer::status(self)).map_err(|error| error.to_string())
+    }
 }
 
 /// It does nothing unless systemd started this process.

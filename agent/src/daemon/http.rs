@@ -17,8 +17,6 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-use super::Observer;
-
 /// One more connection ends the oldest, so that idle clients cannot lock a probe out.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
@@ -37,20 +35,6 @@ pub trait Pages: Send + Sync + 'static {
 
     /// The JSON for `/status` with this query, or why there is none.
     fn status(&self, query: Option<&str>) -> Result<String, String>;
-}
-
-impl Pages for Observer {
-    fn metrics(&self) -> String {
-        crate::metrics::of_agent(self)
-    }
-
-    fn faults(&self) -> Vec<String> {
-        self.snapshot().faults
-    }
-
-    fn status(&self, _query: Option<&str>) -> Result<String, String> {
-        serde_json::to_string(&Observer::status(self)).map_err(|error| error.to_string())
-    }
 }
 
 /// `[::]` stands for every address of both families, also on a kernel without IPv6.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use nix::sys::eventfd::EventFd;
 use tracing::{info, warn};
@@ -11,6 +12,8 @@ use super::verdict::{Judge, Verdict};
 use crate::desired::{STALE_MARK, TUNNEL_MARK};
 use crate::kernel::Error;
 use crate::kernel::conntrack::Conntrack;
+
+const RETRY: Duration = Duration::from_secs(5);
 
 /// How much a sweep does. Each includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +26,9 @@ pub enum Scope {
 pub struct Sweeper {
     wanted: Option<Scope>,
     running: Option<Running>,
+    /// Set by a sweep that failed.
+    failed: Arc<AtomicBool>,
+    retry_at: Option<Instant>,
     deleted: Arc<AtomicU64>,
     waker: Arc<EventFd>,
 }
@@ -75,7 +81,7 @@ pub fn sweep(judge: &Judge, scope: Scope, stop: &AtomicBool, deleted: &AtomicU64
 impl Sweeper {
     /// `waker` is signalled when a sweep ends.
     pub fn new(waker: Arc<EventFd>) -> Self {
-        Sweeper { wanted: None, running: None, deleted: Arc::default(), waker }
+        Sweeper { wanted: None, running: None, failed: Arc::default(), retry_at: None, deleted: Arc::default(), waker }
     }
 
     pub fn want(&mut self, scope: Scope) {
@@ -90,19 +96,30 @@ impl Sweeper {
     }
 
     /// Whether a sweep is wanted, and none is running.
-    pub fn is_due(&mut self) -> bool {
+    pub fn is_due(&mut self, now: Instant) -> bool {
         self.running.take_if(|running| running.over.load(Ordering::SeqCst));
+        if self.failed.swap(false, Ordering::SeqCst) {
+            self.retry_at = Some(now + RETRY);
+        }
+        if self.retry_at.take_if(|at| now >= *at).is_some() {
+            self.want(Scope::All);
+        }
         self.wanted.is_some() && self.running.is_none()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.retry_at
     }
 
     pub fn start(&mut self, judge: Judge) {
         let Some(scope) = self.wanted else { return };
         let over = Arc::new(AtomicBool::new(false));
         let (stop, deleted, waker) = (over.clone(), self.deleted.clone(), self.waker.clone());
-        let span = tracing::Span::current();
+        let (failed, span) = (self.failed.clone(), tracing::Span::current());
         let thread = std::thread::Builder::new().name("sweep".into()).spawn(move || {
             if let Err(error) = span.in_scope(|| sweep(&judge, scope, &stop, &deleted)) {
-                warn!(parent: &span, "{error}; connections from before the last change may stay wrong");
+                warn!(parent: &span, "{error}; trying the sweep again");
+                failed.store(true, Ordering::SeqCst);
             }
             stop.store(true, Ordering::SeqCst);
             _ = waker.write(1);

@@ -60,6 +60,8 @@ pub struct Worker {
 pub fn once(config: &Config, vital: Vec<Vital>) -> Result<Vec<String>, Error> {
     let settings = &config.settings;
     let (mut keeper, network, _) = take_over(settings, vital)?;
+    // No prober would ever lift a refusal.
+    keeper.desire(settings, Vec::new());
     let first_up =
         || settings.paths.iter().position(|path| network.link_named(path.device.stem()).is_some_and(|l| l.up));
     let steering = Steering {
@@ -169,7 +171,10 @@ impl Worker {
 
     fn wait(&self) {
         let stale_check = self.marks_stale_entries().then_some(self.stale.1);
-        let deadline = self.role.deadline().into_iter().chain(stale_check).fold(self.reconciler.deadline(), Ord::min);
+        let deadline = [self.role.deadline(), stale_check, self.sweeper.deadline()]
+            .into_iter()
+            .flatten()
+            .fold(self.reconciler.deadline(), Ord::min);
         let descriptors = self.events.descriptors().into_iter().chain(self.role.descriptors());
         let mut descriptors: Vec<_> =
             descriptors.chain([self.waker.as_fd()]).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -199,7 +204,12 @@ impl Worker {
             // An edit that fails twice is likely to fail for ever.
             Part::Rules => self.keeper.keep_rules(if job.failures > 1 { Repair::Replace } else { Repair::Minimal }),
             Part::Routes => match self.read_network() {
-                Ok(network) => self.keeper.keep_routes(&network, &self.steering),
+                Ok(network) => {
+                    // A new path may lead to a shoot end whose aliases must be refused first.
+                    self.follow_role();
+                    self.reconcile(Part::Rules);
+                    self.keeper.keep_routes(&network, &self.steering)
+                }
                 Err(error) => Outcome { damage: Vec::new(), error: Some(error) },
             },
         };
@@ -248,8 +258,8 @@ impl Worker {
             }
             self.stale = (count.unwrap_or(self.stale.0), now + STALE_CHECK);
         }
-        if self.keeper.has_rules()
-            && self.sweeper.is_due()
+        if self.sweeper.is_due(now)
+            && self.keeper.has_rules()
             && let Ok(network) = self.keeper.rtnl.network()
         {
             self.sweeper.start(Judge::new(&self.config.settings, &network, &self.keeper.vital));

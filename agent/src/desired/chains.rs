@@ -10,14 +10,16 @@ use super::Field::{Destination, Source};
 use super::HookPoint::{Forward, Input, Output, Postrouting, Prerouting};
 use super::Step::*;
 use super::{
-    Chain, ChainKind, ChainName, DOCTOR_MARK, Hook, HookPoint, Interval, Rule, Ruleset, STALE_MARK, SetName, State,
-    Step, TUNNEL_MARK, TcpFlags, sets,
+    Chain, ChainKind, ChainName, DOCTOR_MARK, Hook, HookPoint, Interval, PROXY_MARK, Rule, Ruleset, STALE_MARK,
+    SetName, State, Step, TUNNEL_MARK, TcpFlags, sets,
 };
 use crate::settings::{DevicePattern, Proxy, Settings};
 
 /// The first NAT chain to translate a connection decides, so ours run just ahead of the standard -100 and 100.
 const DNAT_PRIORITY: i32 = -101;
 const SNAT_PRIORITY: i32 = 99;
+/// Ahead of conntrack's reassembly, at -400.
+const BEFORE_REASSEMBLY: i32 = -410;
 /// After conntrack, before any translation.
 const BEFORE_DNAT: i32 = -150;
 /// Sees the addresses that go on the wire.
@@ -60,6 +62,7 @@ struct Table<'a> {
 impl Table<'_> {
     fn seed(&mut self) {
         self.keep_the_shoot_out();
+        self.keep_foreign_fragments_out();
         self.add("to_tunnel", [Unmarked(TUNNEL_MARK), Original, Mark(TUNNEL_MARK)]);
         if !self.translates {
             return;
@@ -74,10 +77,43 @@ impl Table<'_> {
         for chain in ["output", "forward"] {
             self.add(chain, [InSet(Destination, SetName::Mismatched), Goto("mismatch")]);
         }
-        // An open TCP connection cannot move to another host. A datagram flow can, so it is stopped too.
+        // The shoot end never moves an open TCP connection to another host. A datagram flow can move, so it stops too.
         self.add("mismatch", [Protocol(TCP), InState(State::Established), Accept]);
         self.add("mismatch", [Protocol(TCP), Count(Mismatch), Reset]);
         self.add("mismatch", [Count(Mismatch), Prohibit]);
+        self.keep_translations_for_the_proxy();
+    }
+
+    /// Reassembly ignores devices too, so a fragment from the tunnel could complete a seed host's datagram.
+    fn keep_foreign_fragments_out(&mut self) {
+        self.hook("fragments", ChainKind::Filter, Prerouting, BEFORE_REASSEMBLY);
+        for fragment in [Fragment, Fragment6] {
+            for tunnel in &self.settings.tunnels {
+                self.add("fragments", [fragment.clone(), From(tunnel.clone()), Goto("tunnel_fragment")]);
+            }
+        }
+        let mut sources: Vec<_> = match self.translates {
+            true => self.pools(Some(Side::Shoot)).into_iter().map(|pools| Within(Source, pools)).collect(),
+            false => vec![InSet(Source, SetName::ShootRanges)],
+        };
+        sources.extend([InSet(Source, SetName::ShootRanges6), Within(Source, IpNet::V6(GARDENER_TRANSFER).into())]);
+        sources.into_iter().for_each(|source| self.add("tunnel_fragment", [source, Accept]));
+        self.add("tunnel_fragment", [Count(FromTunnel), Drop]);
+    }
+
+    /// Conntrack knows a connection by its ports, so whoever gets the proxy's port next would inherit its translation.
+    fn keep_translations_for_the_proxy(&mut self) {
+        self.add("output", [Marked(PROXY_MARK), Original, Owned, Goto("proxy_only")]);
+        for proxy in self.proxies() {
+            self.add("proxy_only", [SentBy(proxy), Accept]);
+        }
+        self.add("proxy_only", [Tcp(TcpFlags::Later), Accept]);
+        // Once the agent has deleted the marked entry, the next packet reaches the seed's own host.
+        self.add("proxy_only", [Mark(STALE_MARK), Count(DropReason::Untranslated), Drop]);
+    }
+
+    fn proxies(&self) -> Vec<Proxy> {
+        self.settings.proxy.iter().copied().chain([Proxy::Mark(DOCTOR_MARK)]).collect()
     }
 
     /// Conntrack ignores devices, so "established" would also let in forged replies to the seed's own connections.
@@ -110,28 +146,27 @@ impl Table<'_> {
     fn translate_for_the_proxy(&mut self) {
         self.hook("nat_output", ChainKind::Nat, Output, DNAT_PRIORITY);
         self.hook("output", ChainKind::Filter, Output, 0);
-        for &proxy in self.settings.proxy.iter().chain(&[Proxy::Mark(DOCTOR_MARK)]) {
-            self.add("nat_output", [SentBy(proxy), Goto("proxy_dnat")]);
-            self.add("output", [SentBy(proxy), InSet(Destination, SetName::ShootRanges), Goto("proxy_stray")]);
+        for proxy in self.proxies() {
+            for (chain, then) in [("nat_output", "proxy_dnat"), ("output", "proxy_stray")] {
+                self.add(chain, [SentBy(proxy), InSet(Destination, SetName::ShootRanges), Goto(then)]);
+            }
         }
 
         // Sockets that the proxy accepted have its gid too, and their peers are seed hosts in the same ranges.
-        // Conntrack takes their segments for new connections if it missed the handshake.
-        let translate = Translate(Destination, SetName::ShootAliases);
-        self.add("proxy_dnat", [Tcp(TcpFlags::BareSyn), translate.clone()]);
-        self.add("proxy_dnat", [Protocol(TCP), Accept]);
-        self.add("proxy_dnat", [translate]);
+        // Conntrack takes their segments for new connections if it missed the handshake. They must end here, since
+        // vpn2's rules come next and would translate them.
+        let (untracked, untranslated) = (Count(DropReason::Untracked), Count(DropReason::Untranslated));
+        self.add("proxy_dnat", [Tcp(TcpFlags::Later), untracked.clone(), Reset]);
+        self.add("proxy_dnat", [Mark(PROXY_MARK), Translate(Destination, SetName::ShootAliases)]);
 
         // What the proxy sends to a real shoot address after NAT would reach the seed's host at that address.
-        let (untracked, untranslated) = (Count(DropReason::Untracked), Count(DropReason::Untranslated));
         self.add("proxy_stray", [Reply, Accept]);
         self.add("proxy_stray", [DestinationWasTranslated, Accept]);
         // Perhaps one out-of-window segment of a healthy connection, which a reset would end.
-        self.add("proxy_stray", [InState(State::Untracked), untracked.clone(), Drop]);
+        self.add("proxy_stray", [InState(State::Untracked), untracked, Drop]);
         self.add("proxy_stray", [Mark(STALE_MARK)]);
         // Once the agent has deleted the marked entry, the next retransmission is translated.
         self.add("proxy_stray", [Tcp(TcpFlags::BareSyn), untranslated.clone(), Drop]);
-        self.add("proxy_stray", [Protocol(TCP), InState(State::New), untracked, Reset]);
         self.add("proxy_stray", [Protocol(TCP), untranslated.clone(), Reset]);
         self.add("proxy_stray", [untranslated, Prohibit]);
     }
@@ -143,6 +178,12 @@ impl Table<'_> {
 
         self.hook("nat_postrouting", ChainKind::Nat, Postrouting, SNAT_PRIORITY);
         if self.translates {
+            // Conntrack picks a connection up in the middle after a sweep or a failover, and by then its alias may
+            // stand for another host.
+            for pools in self.pools(Some(Side::Shoot)) {
+                let untracked = Count(DropReason::Untracked);
+                self.add("tunnel_dnat", [Tcp(TcpFlags::Later), Within(Destination, pools), untracked, Reset]);
+            }
             if sets::counted(&self.settings.plan).iter().all(|series| series.real.is_some()) {
                 self.add("tunnel_dnat", [Translate(Destination, SetName::ShootReals)]);
             } else {

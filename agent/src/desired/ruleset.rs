@@ -59,9 +59,14 @@ pub enum Step {
     /// This host sent the packet.
     Local,
     SentBy(Proxy),
+    /// A process sent the packet, and not the kernel or a socket that is already closed.
+    Owned,
     Within(Field, Interval),
     InSet(Field, SetName),
     Ipv6,
+    /// Any part of a fragmented IPv4 packet. It is seen only ahead of conntrack, which joins the parts.
+    Fragment,
+    Fragment6,
     Protocol(u8),
     Tcp(TcpFlags),
     /// ICMP with a type in this inclusive range.
@@ -105,13 +110,14 @@ pub enum TcpFlags {
     AnySyn,
     /// The packet that opens a connection.
     BareSyn,
+    /// Any other.
+    Later,
     Reset,
 }
 
 /// What conntrack makes of a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    New,
     Established,
     Related,
     /// It fits no connection, so NAT passes it by.

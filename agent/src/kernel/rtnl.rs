@@ -30,7 +30,8 @@ impl Rtnl {
     pub fn network(&mut self) -> Result<Network, Error> {
         let links = self.links()?;
         let addresses = self.socket.dump(RTM_GETADDR, &[0; 8], parse_address).map_err(Error::at("list addresses"))?;
-        let routes = self.socket.dump(RTM_GETROUTE, &[0; 12], parse_route).map_err(Error::at("list routes"))?;
+        let routes = self.socket.dump(RTM_GETROUTE, &[0; 12], |message| Some(parse_routes(message)));
+        let routes = routes.map_err(Error::at("list routes"))?.concat();
         let of = |ours| routes.iter().filter(|&&(_, own)| own == ours).map(|&(route, _)| route).collect();
         Ok(Network { links, addresses, own_routes: of(true), foreign_routes: of(false) })
     }
@@ -88,8 +89,23 @@ impl Rtnl {
     }
 }
 
-/// A unicast route outside the local table, and whether it is twinat's.
-pub fn parse_route(message: Message<'_>) -> Option<(Route, bool)> {
+/// A route outside the local table, and whether it is twinat's. One with several next hops comes once for each.
+pub fn parse_routes(message: Message<'_>) -> Vec<(Route, bool)> {
+    let Some((route, own)) = parse_route(message) else { return Vec::new() };
+    let mut rest = message.split::<12>().and_then(|(_, attrs)| attrs.get(libc::RTA_MULTIPATH)).unwrap_or_default().0;
+    // Each is a struct rtnexthop, of a length, two bytes and the device, and then attributes.
+    let ways = std::iter::from_fn(|| {
+        let &[low, high, _, _, link @ ..] = rest.first_chunk::<8>()?;
+        let length = usize::from(u16::from_ne_bytes([low, high]));
+        let next_hop = next_hop(Attrs(rest.get(8..length)?));
+        rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some(Way { link: LinkIndex(u32::from_ne_bytes(link)), next_hop })
+    });
+    let routes: Vec<_> = ways.map(|way| (Route { target: Target::Via(way), ..route }, own)).collect();
+    if routes.is_empty() { vec![(route, own)] } else { routes }
+}
+
+pub(super) fn parse_route(message: Message<'_>) -> Option<(Route, bool)> {
     let (route, table, protocol) = parse_any_route(message)?;
     (table != libc::RT_TABLE_LOCAL).then_some((route, (table, protocol) == (libc::RT_TABLE_MAIN, ROUTE_PROTOCOL)))
 }
@@ -134,13 +150,9 @@ fn parse_any_route(message: Message<'_>) -> Option<(Route, u8, u8)> {
         _ => return None,
     };
     let ip = |kind| attrs.get(kind).and_then(Attrs::ip);
-    // A next hop of the other family comes after two bytes that name it.
-    let via = || Attrs(attrs.get(RTA_VIA)?.0.get(2..)?).ip();
     let target = match (kind, attrs.get(libc::RTA_OIF).and_then(Attrs::ne32)) {
         (libc::RTN_UNREACHABLE, _) => Target::Unreachable,
-        (libc::RTN_UNICAST, Some(link)) => {
-            Target::Via(Way { link: LinkIndex(link), next_hop: ip(libc::RTA_GATEWAY).or_else(via) })
-        }
+        (libc::RTN_UNICAST, Some(link)) => Target::Via(Way { link: LinkIndex(link), next_hop: next_hop(attrs) }),
         _ => Target::Other,
     };
     let route = Route {
@@ -150,6 +162,11 @@ fn parse_any_route(message: Message<'_>) -> Option<(Route, u8, u8)> {
         source: ip(libc::RTA_PREFSRC),
     };
     Some((route, table, protocol))
+}
+
+/// One of the other family comes after two bytes that name it.
+fn next_hop(attrs: Attrs<'_>) -> Option<IpAddr> {
+    attrs.get(libc::RTA_GATEWAY).or_else(|| attrs.get(RTA_VIA)?.0.get(2..).map(Attrs))?.ip()
 }
 
 fn route_message(route: &Route) -> io::Result<RouteMessage> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ipnet::Ipv4Net;
-use nat_core::PlanId;
+use nat_core::{PlanId, Topology};
 use tracing::{info, warn};
 
 use super::compare::{Comparison, Outline, compare};
@@ -118,6 +118,7 @@ impl Prober {
         if std::mem::replace(&mut self.active_path, path) != path {
             let on_path = |peer: &&mut Peer| peer.path == path && peer.next_probe.is_some();
             self.peers.values_mut().filter(on_path).for_each(|peer| peer.hurry(now));
+            self.supersede_inherited();
         }
     }
 
@@ -190,9 +191,21 @@ impl Prober {
             let theirs = Outline { id: reply.plan, translates: reply.translates, pairs };
             peer.judge(address, &self.settings, &self.ours, theirs);
             peer.hurry(now);
-            if peer.path == self.active_path {
-                self.inherited = None;
-            }
+            self.supersede_inherited();
+        }
+    }
+
+    /// With no paths in HA, someone else routes, to any of the shoot ends.
+    fn any_peer_may_be_in_use(&self) -> bool {
+        self.settings.topology == Topology::Ha && self.settings.paths.is_empty()
+    }
+
+    /// An earlier agent's refusals end once the shoot end that they may be about is judged.
+    fn supersede_inherited(&mut self) {
+        let judged = self.peers.values().filter(|peer| peer.path == self.active_path).map(|p| p.plan.is_some());
+        let enough = if self.any_peer_may_be_in_use() { judged.min() } else { judged.max() };
+        if enough == Some(true) {
+            self.inherited = None;
         }
     }
 
@@ -218,7 +231,9 @@ impl Prober {
             };
             self.peers.values().filter(counts).filter_map(|peer| peer.plan.as_ref())
         };
-        let within = if judged(SILENCE).next().is_some() { SILENCE } else { MEMORY };
+        // Where there is one shoot end, a peer that is heard has replaced those that are not.
+        let replaced = !self.any_peer_may_be_in_use() && judged(SILENCE).next().is_some();
+        let within = if replaced { SILENCE } else { MEMORY };
         let inherited = self.inherited.iter().filter(|&&(_, until)| now < until).map(|(aliases, _)| aliases);
         let lists = judged(within).map(|(_, comparison)| &comparison.unsafe_aliases).chain(inherited);
         Ipv4Net::aggregate(&lists.flatten().copied().collect())

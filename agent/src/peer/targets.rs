@@ -58,6 +58,12 @@ pub fn targets(settings: &Settings, network: &Network) -> Vec<Target> {
 
 /// The server's address and those of its first few clients, as OpenVPN hands them out.
 fn likely_peers(own: &Address) -> Vec<IpAddr> {
+    // A server under `topology net30` has a peer that nobody holds, and gives each client the next /30.
+    if let (IpAddr::V4(server), Some(IpAddr::V4(peer))) = (own.net.addr(), own.peer)
+        && (server.to_bits() % 4, peer.to_bits()) == (1, server.to_bits().wrapping_add(1))
+    {
+        return [1, 5, 9, 13].map(|offset| Ipv4Addr::from_bits(server.to_bits().wrapping_add(offset)).into()).into();
+    }
     let (offsets, network): (&[u32], _) = match own.net.network() {
         _ if own.peer.is_some() => return own.peer.into_iter().collect(),
         IpAddr::V6(network) if network.is_unicast_link_local() => return Vec::new(),

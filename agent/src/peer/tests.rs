@@ -168,6 +168,35 @@ fn a_refusal_outlasts_silence_but_not_for_ever() {
 }
 
 #[test]
+fn where_another_routes_every_shoot_end_counts_also_while_it_is_silent() {
+    let (start, inherited) = (Instant::now(), vec![net("242.0.0.0/24")]);
+    let mut prober = Prober::new(settings(&format!("topology: ha, compat: vpn2, {NODES}")), inherited.clone(), start);
+    prober.aim(&[SHOOT, SEED].map(|address| Target { address, link: TUNNEL, path: None }), Vec::new(), start);
+    let [agreeing, differing] = [(SHOOT, NODES), (SEED, REVERSED)];
+
+    converse(&mut prober, &[agreeing], start);
+    assert_eq!(prober.refused(start), inherited);
+    converse(&mut prober, &[agreeing, differing], start + INTERVAL);
+    converse(&mut prober, &[agreeing], start + 60 * INTERVAL);
+    assert_eq!(prober.refused(start + 60 * INTERVAL), [net("242.0.0.0/23")]);
+}
+
+#[test]
+fn with_paths_only_the_active_shoot_end_counts() {
+    let (now, inherited) = (Instant::now(), vec![net("242.0.0.0/24")]);
+    let paths = "topology: ha, path: [tap0@192.168.0.9, tap0@192.168.0.2, tap0@192.168.0.1]";
+    let mut prober = Prober::new(settings(&format!("{paths}, {NODES}")), inherited.clone(), now);
+    let targets = [(0, ip("192.168.0.9")), (1, SHOOT), (2, SEED)];
+    prober.aim(&targets.map(|(path, address)| Target { address, link: TUNNEL, path: Some(path) }), Vec::new(), now);
+    prober.follow(Some(0), now);
+    converse(&mut prober, &[(SHOOT, NODES), (SEED, REVERSED)], now);
+    for (path, refused) in [(0, inherited), (1, vec![]), (2, vec![net("242.0.0.0/23")])] {
+        prober.follow(Some(path), now);
+        assert_eq!(prober.refused(now), refused);
+    }
+}
+
+#[test]
 fn a_reply_with_a_wrong_nonce_or_from_elsewhere_is_ignored() {
     let mut ends = Ends::new("", "");
     let now = ends.now;
@@ -236,13 +265,24 @@ fn probes_go_to_the_likely_peers_of_a_tunnel_and_nowhere_else() {
     };
     assert_eq!(guess("", "tun0", "fd00::1/96", None), "fd00::1000 fd00::1001 fd00::1002 fd00::1003");
     assert_eq!(guess("", "tun0", "10.8.0.2/29", None), "10.8.0.1 10.8.0.3 10.8.0.4 10.8.0.5");
-    assert_eq!(guess("", "tun0", "10.8.0.1/32", Some("10.8.0.2")), "10.8.0.2");
+    assert_eq!(guess("", "tun0", "10.8.0.1/32", Some("10.8.0.2")), "10.8.0.2 10.8.0.6 10.8.0.10 10.8.0.14");
+    assert_eq!(guess("", "tun0", "10.8.0.2/32", Some("10.8.0.1")), "10.8.0.1");
     assert_eq!(guess("topology: ha, compat: vpn2", "bond0", "fd00::a:7/104", None), "fd00::b:0 fd00::b:1");
     assert_eq!(guess("path: tun0@fd00::9", "tun0", "fd00::1/96", None), "fd00::9");
     assert_eq!(guess("peer: 192.0.2.1", "tun0", "fd00::1/96", None), "192.0.2.1");
     assert_eq!(guess("peer: 192.0.2.1", "eth0", "192.0.2.2/24", None), "");
     assert_eq!(guess("peer: none", "tun0", "fd00::1/96", None), "");
     assert_eq!(guess("", "tun0", "fe80::1/64", None), "");
+}
+
+/// The shoot ends at these addresses, with these settings, answer all that is due.
+fn converse(prober: &mut Prober, ends: &[(IpAddr, &str)], now: Instant) {
+    while let Some((address, link, probe)) = prober.poll(now) {
+        for (_, entries) in ends.iter().filter(|&&(at, _)| at == address) {
+            let mut responder = Responder::new(settings(&format!("side: shoot, {entries}")), 1);
+            prober.receive(address, link, responder.answer(SEED, link, probe.clone(), None, now), now);
+        }
+    }
 }
 
 fn sample_probe() -> Probe {

@@ -21,6 +21,7 @@ const SECOND_WORD: u32 = libc::NFT_REG32_01 as u32;
 pub(super) const OBJECT_COUNTER: u32 = 1;
 const RT_TCPMSS: u32 = 3;
 const EXTHDR_OP_TCPOPT: u32 = 1;
+const EXTHDR_IS_PRESENT: u32 = 1;
 const NAT_MAP_IPS: u32 = 1;
 const NAT_RANDOM_FULLY: u32 = 1 << 4;
 const NAT_NETMAP: u32 = 1 << 6;
@@ -68,17 +69,25 @@ impl Program {
             Step::SentBy(Proxy::Gid(gid)) => self.meta(libc::NFT_META_SKGID).equals(gid.to_ne_bytes()),
             Step::SentBy(Proxy::Uid(uid)) => self.meta(libc::NFT_META_SKUID).equals(uid.to_ne_bytes()),
             Step::SentBy(Proxy::Mark(mark)) => self.meta(libc::NFT_META_MARK).equals(mark.to_ne_bytes()),
+            // The load fails if there is no owner, and no user has this id.
+            Step::Owned => self.meta(libc::NFT_META_SKUID).compare(libc::NFT_CMP_NEQ, vec![0xff; 4]),
             Step::Within(field, run) => self.within(field, run),
             Step::InSet(field, set) => self.address(field, set.is_ipv6()).lookup(set.name(), None),
             Step::Ipv6 => self.family(true),
+            // "More fragments", and the offset.
+            Step::Fragment => (self.family(false).payload(libc::NFT_PAYLOAD_NETWORK_HEADER, 6, 2))
+                .bitwise([0x3f, 0xff], [0; 2])
+                .compare(libc::NFT_CMP_NEQ, vec![0; 2]),
+            Step::Fragment6 => self.family(true).has_header(libc::IPPROTO_FRAGMENT as u8),
             Step::Protocol(protocol) => self.protocol(protocol),
             Step::Tcp(flags) => {
                 let (mask, value) = match flags {
                     TcpFlags::AnySyn => (0x02, 0x02),
-                    TcpFlags::BareSyn => (0x17, 0x02),
+                    TcpFlags::BareSyn | TcpFlags::Later => (0x17, 0x02),
                     TcpFlags::Reset => (0x04, 0x04),
                 };
-                self.protocol(6).transport_byte(13).bitwise([mask], [0]).equals([value])
+                let operator = if flags == TcpFlags::Later { libc::NFT_CMP_NEQ } else { libc::NFT_CMP_EQ };
+                self.protocol(6).transport_byte(13).bitwise([mask], [0]).compare(operator, vec![value])
             }
             Step::Icmp(first, last) => {
                 self.family(false).protocol(1).transport_byte(0).between(vec![first], vec![last])
@@ -92,7 +101,6 @@ impl Program {
                     State::Invalid => 0x01,
                     State::Established => 0x02,
                     State::Related => 0x04,
-                    State::New => 0x08,
                     State::Untracked => 0x41,
                 },
                 true,
@@ -173,6 +181,20 @@ impl Program {
             Some((_, IpAddr::V4(mask))) => self.address(field, ipv6).bitwise(mask.octets(), [0; 4]).equals(first),
             _ => self.address(field, ipv6).between(first, octets(run.last)),
         }
+    }
+
+    fn has_header(&mut self, kind: u8) -> &mut Self {
+        self.push(
+            c"exthdr",
+            [
+                (NFTNL_EXPR_EXTHDR_DREG, U32(REGISTER)),
+                (NFTNL_EXPR_EXTHDR_TYPE, U8(kind)),
+                (NFTNL_EXPR_EXTHDR_OFFSET, U32(0)),
+                (NFTNL_EXPR_EXTHDR_LEN, U32(1)),
+                (NFTNL_EXPR_EXTHDR_FLAGS, U32(EXTHDR_IS_PRESENT)),
+            ],
+        )
+        .equals([1])
     }
 
     fn transport_byte(&mut self, offset: u32) -> &mut Self {

@@ -23,7 +23,7 @@ pub fn missing(nft: &mut Nft) -> Result<Vec<String>, Error> {
         ),
         ("prefix NAT in nftables (CONFIG_NFT_NAT, nft_nat and nft_chain_nat, Linux 5.8)", nat, prefix),
         ("masquerading in nftables (CONFIG_NFT_MASQ, nft_masq)", nat, Step::Masquerade),
-        ("rejecting in nftables (CONFIG_NFT_REJECT_INET, nft_reject_inet)", filter, Step::Reset),
+        ("rejecting in nftables (CONFIG_NFT_REJECT_INET, nft_reject_inet, Linux 5.9)", filter, Step::Reset),
         ("named counters (CONFIG_NFT_OBJREF, nft_objref)", filter, Step::Count(DropReason::AliasLeak)),
         ("counters in sets (CONFIG_NFT_COUNTER, nft_counter, Linux 5.7)", filter, counted),
         ("setting TCP options in nftables (Linux 4.14)", filter, Step::ClampMss(None)),
@@ -60,7 +60,7 @@ fn table_with(kind: ChainKind, step: Step) -> Ruleset {
         Step::Count(reason) => table.counters.push(reason),
         _ => {}
     }
-    let point = if kind == ChainKind::Nat { HookPoint::Postrouting } else { HookPoint::Output };
+    let point = if step == Step::Reset { HookPoint::Prerouting } else { HookPoint::Postrouting };
     let rules = vec![Rule(vec![Step::Tcp(TcpFlags::AnySyn), step])];
     table.chains.push(Chain { name: "probe", hook: Some(Hook { kind, point, priority: 0 }), rules });
     table

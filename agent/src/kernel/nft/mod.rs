@@ -66,9 +66,14 @@ impl Nft {
         let flags = if hold { OWNER | PERSIST } else { 0 };
         let edits = edits.filter(|_| repair == Repair::Minimal || differences.is_empty());
         let orphaned = observed.as_ref().is_some_and(|table| table.flags & (OWNER | PERSIST) == PERSIST);
+        let mut later = Vec::new();
         let ops = match edits {
             Some(edits) if hold == held => edits,
-            Some(edits) if orphaned => [Op::AddTable(flags)].into_iter().chain(edits).collect(),
+            // The kernel adds no hook in the transaction that adopts a table, so the edits follow in their own.
+            Some(edits) if orphaned => {
+                later = edits;
+                vec![Op::AddTable(flags)]
+            }
             // A table's flags cannot change otherwise.
             _ => diff::replace(desired, observed.as_ref(), flags),
         };
@@ -77,7 +82,8 @@ impl Nft {
         }
 
         // The transaction is its own probe for the lock: a dry run would cost an RCU grace period at each start.
-        if let Some((op, cause)) = ops::send(&mut self.socket, &ops, Commit::Yes)? {
+        for ops in [ops, later].iter().filter(|ops| !ops.is_empty()) {
+            let Some((op, cause)) = ops::send(&mut self.socket, ops, Commit::Yes)? else { continue };
             let unknown = [Errno::EOPNOTSUPP, Errno::EINVAL, Errno::ENOENT].iter().any(|&errno| is(&cause, errno));
             if unknown && hold && matches!(op, Some(Op::AddTable(_))) && !features::can_lock(self)? {
                 self.can_lock = false;
