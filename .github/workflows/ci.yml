@@ -25,4 +25,5 @@ jobs:
           version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
           rustup toolchain install "$version" --profile minimal --component clippy --component rustfmt
           rustup default "$version"
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run

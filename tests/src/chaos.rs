@@ -327,7 +327,9 @@ impl<'a> Run<'a> {
     fn check_resources(&mut self, what: &str) {
         for Member { end, agent, memory_kib, descriptors, .. } in &self.members {
             let memory = agent.memory_kib("VmRSS").saturating_sub(*memory_kib);
-            let descriptors = agent.descriptors().saturating_sub(*descriptors);
+            // A leak would still be there a moment later.
+            let counts = (0..5).map(|_| agent.descriptors()).inspect(|_| sleep(Duration::from_millis(5)));
+            let descriptors = counts.min().unwrap_or(0).saturating_sub(*descriptors);
             let flat = memory <= MEMORY_SLACK_KIB && descriptors <= DESCRIPTOR_SLACK;
             assert!(flat, "after {what}, {} has grown by {memory} KiB and {descriptors} descriptors", end.name());
             self.report.memory_growth_kib = self.report.memory_growth_kib.max(memory);

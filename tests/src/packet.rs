@@ -4,8 +4,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{
-    IpFragOffset, IpHeaders, IpNumber, Ipv4Header, Ipv6FragmentHeader, Ipv6Header, PacketBuilder, PacketBuilderStep,
-    TcpHeader,
+    IpFragOffset, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, PacketBuilderStep, TcpHeader,
 };
 
 /// A UDP datagram.
@@ -56,9 +55,10 @@ pub fn in_two(packet: &[u8]) -> [Vec<u8>; 2] {
             return [&header.to_bytes(), part].concat();
         }
         let (mut header, _) = Ipv6Header::from_slice(header).expect("an IP header");
-        let fragment = Ipv6FragmentHeader::new(header.next_header, offset, more, 1);
+        // RFC 8200, section 4.5.
+        let fragment = [header.next_header.0, 0, 0, (offset.value() as u8) << 3 | u8::from(more), 0, 0, 0, 1];
         (header.next_header, header.payload_length) = (IpNumber::IPV6_FRAGMENTATION_HEADER, 8 + part.len() as u16);
-        [&header.to_bytes()[..], &fragment.to_bytes(), part].concat()
+        [&header.to_bytes()[..], &fragment, part].concat()
     })
 }
 
