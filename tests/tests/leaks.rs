@@ -24,7 +24,9 @@ fn only_aliases_are_inside_the_tunnel_and_none_outside() {
     lab.shoot().client().assert_unreachable("241.100.23.42");
 
     for mut capture in captures {
-        let packets = capture.take().into_iter().filter(|packet| packet.source.is_ipv4());
+        // Each packet is judged where it leaves. Linux 6.1 rewrites a forwarded fragment in the buffer that it shares
+        // with the capture of its arrival.
+        let packets = capture.take().into_iter().filter(|packet| packet.source.is_ipv4() && packet.outgoing);
         let (inside, outside): (Vec<_>, Vec<_>) = packets.partition(|packet| packet.device == "tun0");
         assert!(inside.len() > 50 && outside.iter().any(|packet| packet.device == "eth0"));
         for packet in inside {
