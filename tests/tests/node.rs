@@ -142,7 +142,8 @@ fn restarts_of_the_agent_and_of_the_api_server_drop_no_connection() {
     let mut agent = release.start();
     let pods = run_vpn(&node, &lab);
     let state = || [lab.seed(), lab.shoot()].map(|end| end.twinat_state());
-    let (before, version) = (state(), || cluster.kubectl("get pods -A -o jsonpath={..resourceVersion}"));
+    let (before, version) =
+        (state(), || cluster.kubectl("get pods -A -o jsonpath={.items[*].metadata.resourceVersion}"));
     let (open, versions) = (Pulse::start(lab.seed().proxy().connect("10.100.23.42").unwrap()), version());
     let load = Load::tcp(lab.seed().proxy(), "10.250.9.1");
 
