@@ -207,17 +207,15 @@ fn rules_go_after_the_grace_period_and_not_before_also_across_a_restart() {
 
     let grace = Duration::from_secs(unlabelled.elapsed().as_secs() + 5);
     let agent = node.install(&[&format!("--set=deletionGracePeriod={}s", grace.as_secs())]).start();
-    wait_until("the rules to go", || {
+    holds_for("the rules, unchanged", grace.saturating_sub(unlabelled.elapsed()), || {
         let table = namespaces[2].twinat_table();
         // The lock went with the first agent.
         let mut lines = table.lines().filter(|line| !line.starts_with("\tflags"));
-        assert!(lines.all(|line| state.contains(line)), "the rules changed in the grace period:\n{table}");
-        table.is_empty()
+        !table.is_empty() && lines.all(|line| state.contains(line)) || unlabelled.elapsed() >= grace
     });
-    assert!(unlabelled.elapsed() >= grace, "they went after {:?}", unlabelled.elapsed());
     wait_until("the conditions to go", || leaves.condition().is_null() && unseen.condition().is_null());
     assert_eq!(namespaces.each_ref().map(|netns| netns.twinat_state()), ["", &state, ""]);
-    assert_eq!((programmed(&agent), agent.pods().len()), (1, 1));
+    wait_until("the agent to list only the pod that returned", || (programmed(&agent), agent.pods().len()) == (1, 1));
 }
 
 #[test]
