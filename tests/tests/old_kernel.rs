@@ -30,6 +30,30 @@ fn the_table_is_repaired_instead_of_locked_and_outlives_its_agent() {
     assert_eq!(seed.twinat_state(), healthy);
 }
 
+/// The tests in repair.rs that damage every object under load take too long on an emulated processor.
+#[test]
+fn one_of_each_kind_of_damage_is_repaired() {
+    let seed = Bare::seed();
+    let _tun = seed.tun();
+    let agent = seed.agent().start();
+    let healthy = seed.twinat_state();
+    let scripts = [
+        "delete element inet twinat shoot_aliases { 10.96.0.0/20 }",
+        "add element inet twinat shoot_ranges { 203.0.113.7 }",
+        "insert rule inet twinat from_tunnel accept",
+        "flush chain inet twinat proxy_dnat",
+        "flush chain inet twinat nat_output; delete chain inet twinat nat_output",
+        "add table inet twinat { flags dormant; }",
+    ];
+    let route = Damage::DeleteRoute(seed.twinat_routes().remove(0));
+    for damage in scripts.map(|script| Damage::Nft(script.into())).into_iter().chain([route]) {
+        let repairs = agent.metrics().count("drift_repairs_total", &[]);
+        damage.inflict(&seed).success();
+        agent.wait_for_count("drift_repairs_total", &[], repairs + 1);
+        assert_eq!(seed.twinat_state(), healthy, "{damage:?}");
+    }
+}
+
 #[test]
 fn traffic_crosses_gardeners_bond_and_ip6tnl_devices() {
     for (networks, nodes, seed_address) in [
