@@ -225,11 +225,18 @@ impl Prober {
         {
             return Vec::new();
         }
+        let active = self.peers.values().filter(|peer| peer.path == self.active_path);
+        let active = active.filter(|peer| peer.plan.is_some() && peer.fetch.is_none());
+        let active_end = active.filter_map(|peer| peer.heard.as_ref()).max_by_key(|heard| heard.at).map(|h| h.end);
+        // Another path may bring news of that end first. Until it is judged, it is taken to be like its replicas.
+        let may_be_in_use = |peer: &&Peer| {
+            peer.path.is_none()
+                || peer.path == self.active_path
+                || active_end.is_none_or(|end| peer.heard.as_ref().is_some_and(|heard| heard.end == end))
+        };
         let judged = |within| {
-            let counts = move |peer: &&Peer| {
-                peer.heard_within(within, now) && (peer.path.is_none() || peer.path == self.active_path)
-            };
-            self.peers.values().filter(counts).filter_map(|peer| peer.plan.as_ref())
+            let heard = self.peers.values().filter(move |peer| peer.heard_within(within, now));
+            heard.filter(may_be_in_use).filter_map(|peer| peer.plan.as_ref())
         };
         // Where there is one shoot end, a peer that is heard has replaced those that are not.
         let replaced = !self.any_peer_may_be_in_use() && judged(SILENCE).next().is_some();

@@ -183,17 +183,37 @@ fn where_another_routes_every_shoot_end_counts_also_while_it_is_silent() {
 
 #[test]
 fn with_paths_only_the_active_shoot_end_counts() {
-    let (now, inherited) = (Instant::now(), vec![net("242.0.0.0/24")]);
-    let paths = "topology: ha, path: [tap0@192.168.0.9, tap0@192.168.0.2, tap0@192.168.0.1]";
-    let mut prober = Prober::new(settings(&format!("{paths}, {NODES}")), inherited.clone(), now);
-    let targets = [(0, ip("192.168.0.9")), (1, SHOOT), (2, SEED)];
-    prober.aim(&targets.map(|(path, address)| Target { address, link: TUNNEL, path: Some(path) }), Vec::new(), now);
-    prober.follow(Some(0), now);
-    converse(&mut prober, &[(SHOOT, NODES), (SEED, REVERSED)], now);
-    for (path, refused) in [(0, inherited), (1, vec![]), (2, vec![net("242.0.0.0/23")])] {
-        prober.follow(Some(path), now);
-        assert_eq!(prober.refused(now), refused);
+    let now = Instant::now();
+    let mut prober = with_paths(&[SHOOT, SEED], vec![net("242.0.0.0/24")], now);
+    converse(&mut prober, &[(SEED, NODES)], now);
+    assert_eq!(prober.refused(now), [net("242.0.0.0/24")]);
+
+    let later = now + INTERVAL;
+    converse(&mut prober, &[(SHOOT, REVERSED), (SEED, NODES)], later);
+    for (path, refused) in [(0, vec![net("242.0.0.0/23")]), (1, vec![])] {
+        prober.follow(Some(path), later);
+        assert_eq!(prober.refused(later), refused);
     }
+}
+
+#[test]
+fn until_the_active_shoot_end_is_judged_the_others_stand_for_it() {
+    let now = Instant::now();
+    let mut prober = with_paths(&[SHOOT, SEED], Vec::new(), now);
+    converse(&mut prober, &[(SEED, REVERSED)], now);
+    assert_eq!((prober.report(now).state, prober.refused(now)), (PeerState::Mismatch, vec![net("242.0.0.0/23")]));
+    converse(&mut prober, &[(SHOOT, NODES), (SEED, REVERSED)], now + INTERVAL);
+    assert_eq!(prober.refused(now + INTERVAL), []);
+}
+
+#[test]
+fn news_of_the_active_shoot_end_counts_on_whichever_path_it_comes() {
+    let (now, other_path) = (Instant::now(), ip("192.168.1.2"));
+    let mut prober = with_paths(&[SHOOT, other_path], Vec::new(), now);
+    converse(&mut prober, &[(SHOOT, NODES), (other_path, NODES)], now);
+    assert_eq!(prober.refused(now), []);
+    converse(&mut prober, &[(other_path, REVERSED)], now + INTERVAL);
+    assert_eq!(prober.refused(now + INTERVAL), [net("242.0.0.0/23")]);
 }
 
 #[test]
@@ -275,11 +295,23 @@ fn probes_go_to_the_likely_peers_of_a_tunnel_and_nowhere_else() {
     assert_eq!(guess("", "tun0", "fe80::1/64", None), "");
 }
 
-/// The shoot ends at these addresses, with these settings, answer all that is due.
+/// A seed end with a path to each address. The first is active.
+fn with_paths(addresses: &[IpAddr], inherited: Vec<Ipv4Net>, now: Instant) -> Prober {
+    let paths: Vec<_> = addresses.iter().map(|address| format!("tap0@{address}")).collect();
+    let mut prober =
+        Prober::new(settings(&format!("topology: ha, path: [{}], {NODES}", paths.join(","))), inherited, now);
+    let target = |(path, &address)| Target { address, link: TUNNEL, path: Some(path) };
+    prober.aim(&addresses.iter().enumerate().map(target).collect::<Vec<_>>(), Vec::new(), now);
+    prober.follow(Some(0), now);
+    prober
+}
+
+/// The shoot ends at these addresses, with these settings, answer all that is due. An address's last byte names its end.
 fn converse(prober: &mut Prober, ends: &[(IpAddr, &str)], now: Instant) {
     while let Some((address, link, probe)) = prober.poll(now) {
         for (_, entries) in ends.iter().filter(|&&(at, _)| at == address) {
-            let mut responder = Responder::new(settings(&format!("side: shoot, {entries}")), 1);
+            let IpAddr::V4(own) = address else { panic!("{address} is not IPv4") };
+            let mut responder = Responder::new(settings(&format!("side: shoot, {entries}")), own.octets()[3].into());
             prober.receive(address, link, responder.answer(SEED, link, probe.clone(), None, now), now);
         }
     }
