@@ -38,7 +38,9 @@ impl Cluster {
     /// Starts a new one, and waits until it is ready.
     pub fn start() -> Self {
         let (netns, folder) = (Netns::new("control-plane"), Scratch::new());
-        netns.ip(&format!("link add switch type bridge\naddress add {ADDRESS}/24 dev switch\nlink set switch up"));
+        // Unless it is given an Ethernet address, a bridge takes its ports' lowest, and so changes it as nodes come and go.
+        netns.ip("link add switch address 02:00:00:00:00:01 type bridge");
+        netns.ip(&format!("address add {ADDRESS}/24 dev switch\nlink set switch up"));
         folder.write("tokens.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters\n"));
         let key = folder.path().join("accounts.pem");
         netns.run(&format!("openssl ecparam -name prime256v1 -genkey -noout -out {}", key.display()));
