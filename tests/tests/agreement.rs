@@ -1,5 +1,8 @@
 //! The two ends compare their plans, and a mismatch reaches no wrong host.
 
+use std::thread;
+use std::time::Duration;
+
 use twinat_lab::*;
 
 const PROBE_PORT: u16 = 9471;
@@ -64,6 +67,32 @@ fn ranges_in_opposite_orders_are_a_mismatch_and_reach_no_wrong_host() {
         seeds[0].wait_for_peer("agree");
         lab.seed().proxy().assert_reaches_shoot("10.250.8.1");
     }
+}
+
+#[test]
+fn a_failover_to_a_shoot_end_that_disagrees_lets_no_datagram_through() {
+    let lab = Lab::builder().ha().build();
+    let _shoots = [start(&lab.shoots()[..1], NODES), start(&lab.shoots()[1..], NODES_REVERSED)];
+    let seed = lab.seed().agent().set("shoot-nodes", NODES).set("path-misses", 100);
+    let seed = seed.change(|settings| settings.set("path", lab.path(0, 0)).push("path", lab.path(1, 1))).start();
+    wait_until("both verdicts", || seed.status()["peer"]["peers"].as_array().unwrap().len() == 2);
+    lab.seed().proxy().wait_for_host("10.250.8.1", "shoot");
+
+    let flow = lab.seed().proxy().udp("10.250.8.1", 9).unwrap();
+    let mut capture = lab.shoots()[1].capture();
+    thread::scope(|scope| {
+        let failover = scope.spawn(|| {
+            lab.seed().ip("link set tap0 down");
+            lab.seed().proxy().wait_for_host("10.96.0.1", "shoot");
+        });
+        while !failover.is_finished() {
+            _ = flow.send(b"astray");
+            thread::sleep(Duration::from_micros(100));
+        }
+    });
+    let arrived = capture.take();
+    assert!(arrived.iter().any(|packet| packet.destination == ip("10.96.0.1")));
+    assert_eq!(arrived.iter().find(|packet| packet.carries("astray")), None);
 }
 
 #[test]

@@ -105,6 +105,32 @@ fn the_seeds_own_flows_to_the_same_addresses_are_never_swept() {
 }
 
 #[test]
+fn a_sweep_that_fails_is_tried_again() {
+    let shoot = Bare::shoot();
+    let tun = shoot.tun();
+    shoot.enable_conntrack();
+    let untranslated = packet::udp(socket_address("241.100.23.42", 10_000), socket_address("242.0.0.1", 9), &[]);
+    let is_tracked = || shoot.conntrack().concat().contains("sport=10000");
+    shoot.ip("route add 242.0.0.0/24 dev eth0");
+    tun.send(&untranslated);
+    let agent = shoot.agent().set("lock-table", "off").start();
+    agent.wait_for_log("deleted 1 tracked");
+
+    agent.signal(Signal::SIGSTOP);
+    shoot.nft("delete table inet twinat");
+    tun.send(&untranslated);
+    // The repair has its sockets already, and the sweep after it cannot open any.
+    let limit_descriptors = |most: u32| shoot.run(&format!("prlimit --pid {} --nofile={most}:", agent.pid()));
+    limit_descriptors(8);
+    agent.signal(Signal::SIGCONT);
+    agent.wait_for_log("trying the sweep again");
+    assert!(is_tracked());
+
+    limit_descriptors(1024);
+    wait_until("the entry to go", || !is_tracked());
+}
+
+#[test]
 fn among_a_hundred_thousand_entries_only_the_wrong_ones_go() {
     let shoot = Bare::shoot();
     let tun = shoot.tun();
