@@ -14,8 +14,9 @@ pub use prober::{Prober, ShootEnd};
 pub use responder::Responder;
 pub use targets::{Target, targets};
 
-/// The time between probes.
-const INTERVAL: Duration = Duration::from_secs(1);
+/// The time between probes. After a handshake, OpenVPN 2.6 runs its TLS state machine for every packet until it has
+/// sent nothing for a whole second of the clock. Probes in every second would keep it that slow for ever.
+const INTERVAL: Duration = Duration::from_millis(1100);
 /// A peer is silent after three lost probes.
 const SILENCE: Duration = Duration::from_millis(3500);
 

@@ -119,7 +119,7 @@ fn exactly_the_aliases_with_two_meanings_are_unsafe() {
 }
 
 #[test]
-fn both_ends_reach_the_same_verdict_and_then_probe_once_a_second() {
+fn both_ends_reach_the_same_verdict_and_then_probe_once_an_interval() {
     for (seed, shoot, state, refused) in [
         (NODES, NODES, PeerState::Agree, &[][..]),
         (NODES, "shoot-nodes: 10.250.8.0/24", PeerState::Agree, &[]),
@@ -134,6 +134,22 @@ fn both_ends_reach_the_same_verdict_and_then_probe_once_a_second() {
         ends.probes = 0;
         ends.talk(10 * INTERVAL, Some);
         assert_eq!(ends.probes, 10);
+    }
+}
+
+#[test]
+fn probes_soon_leave_a_whole_second_of_any_clock_quiet() {
+    let mut ends = Ends::new(NODES, NODES);
+    let start = ends.now;
+    ends.talk(Duration::ZERO, Some);
+    let mut sent = vec![Duration::ZERO];
+    while ends.now < start + Duration::from_secs(11) {
+        let due = ends.prober.deadline().unwrap();
+        sent.push(due - start);
+        ends.talk(due - ends.now, Some);
+    }
+    for phase in (0..1000).map(Duration::from_millis) {
+        assert!(sent.windows(2).any(|pair| (pair[1] + phase).as_secs() - (pair[0] + phase).as_secs() > 1), "{phase:?}");
     }
 }
 
