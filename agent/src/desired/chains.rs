@@ -11,7 +11,7 @@ use super::HookPoint::{Forward, Input, Output, Postrouting, Prerouting};
 use super::Step::*;
 use super::{
     Chain, ChainKind, ChainName, DOCTOR_MARK, Hook, HookPoint, Interval, PROXY_MARK, Rule, Ruleset, STALE_MARK,
-    SetName, State, Step, TUNNEL_MARK, TcpFlags, sets,
+    SetName, State, Step, TUNNEL_MARK, TcpFlags, Word, sets,
 };
 use crate::settings::{DevicePattern, Proxy, Settings};
 
@@ -181,8 +181,8 @@ impl Table<'_> {
             // Conntrack picks a connection up in the middle after a sweep or a failover, and by then its alias may
             // stand for another host.
             for pools in self.pools(Some(Side::Shoot)) {
-                let untracked = Count(DropReason::Untracked);
-                self.add("tunnel_dnat", [Tcp(TcpFlags::Later), Within(Destination, pools), untracked, Reset]);
+                let reset = [Within(Destination, pools), Count(DropReason::Untracked), Reset];
+                self.add("tunnel_dnat", rare(TcpFlags::Later).into_iter().chain(reset));
             }
             if sets::counted(&self.settings.plan).iter().all(|series| series.real.is_some()) {
                 self.add("tunnel_dnat", [Translate(Destination, SetName::ShootReals)]);
@@ -207,13 +207,13 @@ impl Table<'_> {
 
     fn both(&mut self) {
         // Every forwarded packet meets two of these chains, so their first tests are the ones that most packets fail.
-        let (syn, clamp) = (Tcp(TcpFlags::AnySyn), ClampMss(self.settings.mss));
+        let (syn, clamp) = (|| rare(TcpFlags::AnySyn).into_iter(), ClampMss(self.settings.mss));
         // This host's own sockets heed the route's MTU unasked, but the proxy's route is that of the real address.
         let only_forwarded = self.settings.mss.is_none() && self.settings.side == Side::Shoot;
         let input = self.settings.mss.map(|_| ("input", Input));
         for (chain, point) in input.into_iter().chain([("forward", Forward)]) {
             self.hook(chain, ChainKind::Filter, point, 0);
-            self.add(chain, [syn.clone(), Goto("clamp")]);
+            self.add(chain, syn().chain([Goto("clamp")]));
         }
         self.add_per_tunnel("clamp", From, [clamp.clone(), Accept]);
         if only_forwarded {
@@ -228,8 +228,7 @@ impl Table<'_> {
         }
         for (field, then) in [(Destination, "leak"), (Source, "alias_source")] {
             for pools in self.pools(None) {
-                // The kernel tests a prefix inline and a range by calls, so most packets are spared the range.
-                let around = pools.as_prefix().is_none().then(|| Within(field, pools.enclosing_prefix().into()));
+                let around = Word::around(field, pools).map(Glance);
                 self.add("postrouting", around.into_iter().chain([Within(field, pools), Goto(then)]));
             }
         }
@@ -241,7 +240,7 @@ impl Table<'_> {
         self.add("leak", [Count(AliasLeak), Drop]);
 
         if !only_forwarded {
-            self.add("to_tunnel", [syn, clamp]);
+            self.add("to_tunnel", syn().chain([clamp]));
         }
         if self.translates {
             for prefix in self.pools(Some(self.settings.side)).into_iter().flat_map(Interval::ipv4_prefixes) {
@@ -288,4 +287,9 @@ impl Table<'_> {
         });
         &mut self.chains[index]
     }
+}
+
+/// A test for flags that few of the packets which meet it have.
+fn rare(flags: TcpFlags) -> [Step; 2] {
+    [Glance(Word::of_flags(flags)), Tcp(flags)]
 }

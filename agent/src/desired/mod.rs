@@ -5,6 +5,7 @@ mod routes;
 mod ruleset;
 mod sets;
 mod text;
+mod word;
 
 pub use routes::{Routing, Steering, Vital, own_seed_addresses, pool_intruders, routed_ranges, routes};
 pub use ruleset::{
@@ -12,6 +13,7 @@ pub use ruleset::{
     State, Step, TcpFlags,
 };
 pub use sets::{Counted, MAX_COUNTED_MAPPINGS, counted};
+pub use word::{Header, Word};
 
 /// The one table that twinat owns, in the `inet` family.
 pub const TABLE: &str = "twinat";

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net, Ipv4Subnets};
 use serde::{Deserialize, Serialize};
 
+use super::Word;
 use crate::settings::{DevicePattern, Proxy};
 
 /// The whole table.
@@ -80,6 +81,7 @@ pub enum Step {
     DestinationWasTranslated,
     Marked(u32),
     Unmarked(u32),
+    Glance(Word),
 
     Mark(u32),
     /// Lowers TCP's segment size to this, or to what the routes to both addresses carry.
@@ -113,6 +115,18 @@ pub enum TcpFlags {
     /// Any other.
     Later,
     Reset,
+}
+
+impl TcpFlags {
+    /// Which bits of the flags' byte are looked at, their value, and whether that value is the one that passes.
+    pub fn bits(self) -> (u8, u8, bool) {
+        match self {
+            TcpFlags::AnySyn => (0x02, 0x02, true),
+            TcpFlags::BareSyn => (0x17, 0x02, true),
+            TcpFlags::Later => (0x17, 0x02, false),
+            TcpFlags::Reset => (0x04, 0x04, true),
+        }
+    }
 }
 
 /// What conntrack makes of a packet.

@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Chain, ChainKind, Field, Hook, HookPoint, Interval, Rule, Ruleset, Set, State, Step, TABLE, TcpFlags};
+use super::{
+    Chain, ChainKind, Field, Header, Hook, HookPoint, Interval, Rule, Ruleset, Set, State, Step, TABLE, TcpFlags, Word,
+};
 use crate::settings::Proxy;
 
 /// A script for `nft -f` that replaces the table in one transaction.
@@ -92,6 +94,10 @@ impl Display for Step {
             Step::DestinationWasTranslated => f.write_str("ct status dnat"),
             Step::Marked(bit) => write!(f, "ct mark & {bit:#010x} != 0"),
             Step::Unmarked(bit) => write!(f, "ct mark & {bit:#010x} == 0"),
+            Step::Glance(Word { header, offset, mask, value, equal }) => {
+                let header = if *header == Header::Network { "nh" } else { "th" };
+                write!(f, "@{header},{},32 & {mask:#x} {} {value:#x}", offset * 8, if *equal { "==" } else { "!=" })
+            }
             Step::Mark(bit) => write!(f, "ct mark set ct mark | {bit:#010x}"),
             Step::ClampMss(Some(size)) => write!(f, "tcp option maxseg size set {size}"),
             Step::ClampMss(None) => f.write_str("tcp option maxseg size set rt mtu"),

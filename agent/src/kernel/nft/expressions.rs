@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use nftnl::nftnl_sys::*;
 use nix::libc::{self, IFNAMSIZ};
 
-use crate::desired::{Field, Interval, Rule, State, Step, TcpFlags};
+use crate::desired::{Field, Header, Interval, Rule, State, Step, Word};
 use crate::kernel::raw::Value::{Bytes, Name, U8, U32};
 use crate::kernel::raw::{Attributes, Expression};
 use crate::settings::{DevicePattern, Proxy};
@@ -52,6 +52,10 @@ pub(super) fn octets(address: IpAddr) -> Vec<u8> {
     }
 }
 
+fn equality(equal: bool) -> i32 {
+    if equal { libc::NFT_CMP_EQ } else { libc::NFT_CMP_NEQ }
+}
+
 #[derive(Default)]
 struct Program {
     expressions: Vec<Expression<'static>>,
@@ -81,13 +85,16 @@ impl Program {
             Step::Fragment6 => self.family(true).has_header(libc::IPPROTO_FRAGMENT as u8),
             Step::Protocol(protocol) => self.protocol(protocol),
             Step::Tcp(flags) => {
-                let (mask, value) = match flags {
-                    TcpFlags::AnySyn => (0x02, 0x02),
-                    TcpFlags::BareSyn | TcpFlags::Later => (0x17, 0x02),
-                    TcpFlags::Reset => (0x04, 0x04),
+                let (mask, value, equal) = flags.bits();
+                self.protocol(6).transport_byte(13).bitwise([mask], [0]).compare(equality(equal), vec![value])
+            }
+            Step::Glance(Word { header, offset, mask, value, equal }) => {
+                let base = match header {
+                    Header::Network => libc::NFT_PAYLOAD_NETWORK_HEADER,
+                    Header::Transport => libc::NFT_PAYLOAD_TRANSPORT_HEADER,
                 };
-                let operator = if flags == TcpFlags::Later { libc::NFT_CMP_NEQ } else { libc::NFT_CMP_EQ };
-                self.protocol(6).transport_byte(13).bitwise([mask], [0]).compare(operator, vec![value])
+                let masked = self.payload(base, offset, 4).bitwise(mask.to_be_bytes(), [0; 4]);
+                masked.compare(equality(equal), value.to_be_bytes().into())
             }
             Step::Icmp(first, last) => {
                 self.family(false).protocol(1).transport_byte(0).between(vec![first], vec![last])
@@ -225,8 +232,7 @@ impl Program {
     }
 
     fn has_bits(&mut self, bits: u32, any: bool) -> &mut Self {
-        self.bitwise(bits.to_ne_bytes(), [0; 4])
-            .compare(if any { libc::NFT_CMP_NEQ } else { libc::NFT_CMP_EQ }, vec![0; 4])
+        self.bitwise(bits.to_ne_bytes(), [0; 4]).compare(equality(!any), vec![0; 4])
     }
 
     fn compare(&mut self, operator: i32, value: Vec<u8>) -> &mut Self {
