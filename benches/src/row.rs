@@ -27,6 +27,8 @@ pub struct Figure {
     pub median: f64,
     /// Half the distance between the quartiles, as a share of the median. A single sample has none.
     pub spread: Option<f64>,
+    /// In the order of the rounds.
+    samples: Vec<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,13 +59,13 @@ impl Row {
         Row { work: work.into(), unit, target, ours, baselines: Vec::new(), references: details }
     }
 
-    pub fn best_baseline(&self) -> Option<&Figure> {
-        self.baselines.iter().min_by(|a, b| self.cost(a).total_cmp(&self.cost(b)))
+    fn best_baseline(&self) -> Option<&Figure> {
+        self.baselines.iter().min_by(|a, b| self.speedup_over(a).total_cmp(&self.speedup_over(b)))
     }
 
     /// How many times as fast as the best baseline twinat is.
     pub fn speedup(&self) -> Option<f64> {
-        self.best_baseline().map(|best| self.cost(best) / self.cost(&self.ours))
+        self.best_baseline().map(|best| self.speedup_over(best))
     }
 
     /// `None` where there is no target.
@@ -118,8 +120,10 @@ impl Row {
 
     pub const HEADER: [&str; 6] = ["Work", "Measured", "Beside it", "Against the best", "Target", "Result"];
 
-    fn cost(&self, figure: &Figure) -> f64 {
-        if self.unit.more_is_better { 1.0 / figure.median } else { figure.median }
+    /// The median of each round's ratio. A machine's speed drifts between rounds far more than within one.
+    fn speedup_over(&self, baseline: &Figure) -> f64 {
+        let ratio = |(ours, theirs): (&f64, &f64)| if self.unit.more_is_better { ours / theirs } else { theirs / ours };
+        Figure::of("ratio", self.ours.samples.iter().zip(&baseline.samples).map(ratio).collect()).median
     }
 }
 
@@ -127,16 +131,17 @@ impl Figure {
     /// # Panics
     ///
     /// If there are no samples.
-    pub fn of(name: impl Into<String>, mut samples: Vec<f64>) -> Figure {
-        samples.sort_by(f64::total_cmp);
+    pub fn of(name: impl Into<String>, samples: Vec<f64>) -> Figure {
+        let mut sorted = samples.clone();
+        sorted.sort_by(f64::total_cmp);
         let quantile = |share: f64| {
             let place = share * (samples.len() - 1) as f64;
-            let (below, above) = (samples[place.floor() as usize], samples[place.ceil() as usize]);
+            let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
             below + (above - below) * place.fract()
         };
         let median = quantile(0.5);
         let spread = if median == 0.0 { 0.0 } else { (quantile(0.75) - quantile(0.25)) / 2.0 / median };
-        Figure { name: name.into(), median, spread: (samples.len() > 1).then_some(spread) }
+        Figure { name: name.into(), median, spread: (samples.len() > 1).then_some(spread), samples }
     }
 
     /// The largest of the samples.
@@ -195,10 +200,19 @@ mod tests {
     fn a_lead_within_the_spread_is_no_lead() {
         let met = |ours: f64| {
             let mut row = row(Unit::rate("/s"), Target::NotSlower, ours, &[]);
+            row.ours = Figure::of("ours", vec![ours; 3]);
             row.baselines.push(Figure::of("x", vec![96.0, 100.0, 104.0]));
             row.met()
         };
         assert_eq!((met(99.0), met(97.0)), (Some(true), Some(false)));
+    }
+
+    #[test]
+    fn a_machine_that_slows_down_in_the_middle_of_a_round_moves_no_ratio() {
+        let mut row = row(Unit::cost("ns"), Target::None, 0.0, &[]);
+        row.ours = Figure::of("ours", vec![10.0, 10.0, 10.0, 30.0, 30.0]);
+        row.baselines.push(Figure::of("x", vec![20.0, 20.0, 60.0, 60.0, 60.0]));
+        assert_eq!(row.speedup(), Some(2.0));
     }
 
     #[test]

@@ -1,36 +1,49 @@
 //! Throughput and connections through real OpenVPN, with twinat's rules and with those of gardener/vpn2.
 
 use std::net::{Ipv4Addr, TcpStream};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use twinat_bench::{Comparison, Group, Target, Unit, wall_seconds};
-use twinat_lab::{Agents, Connection, ECHO_PORT, Greeting, Iptables, Lab, PROXY_GID, Process};
+use twinat_lab::{Agents, Connection, Dialer, ECHO_PORT, Greeting, Iptables, Lab, PROXY_GID, Process};
 
 const CONNECTIONS: u8 = 200;
+/// OpenVPN has a faster state, which a quiet second brings. With this beat there is none.
+const HEARTBEAT: Duration = Duration::from_millis(250);
+/// In this time twinat's probes leave such a second.
+const REST: Duration = Duration::from_secs(12);
 
 /// A lab with one kind of rules at both ends.
 struct Tunnel {
+    /// The heartbeat ends when this is dropped.
+    busy: Option<mpsc::Sender<()>>,
     _agents: Option<Agents>,
     _iperf: Process,
     lab: Lab,
 }
 
 fn main() -> anyhow::Result<()> {
-    let [twinat, legacy, nft] = [None, Some(Iptables::Legacy), Some(Iptables::Nft)].map(Tunnel::new);
+    let mut tunnels = [None, Some(Iptables::Legacy), Some(Iptables::Nft)].map(Tunnel::new);
     let mut group = Group::new("openvpn");
-    for (work, unit, sample) in [
-        ("iperf3", "Mbit/s", Tunnel::throughput as fn(&Tunnel) -> f64),
-        ("new connections", "a second", Tunnel::connection_rate),
-    ] {
-        group.add(
-            Comparison::new(format!("Through OpenVPN: {work}"), Unit::rate(unit), Target::NotSlower)
-                .rounds(21)
-                .ours("twinat", || sample(&twinat))
-                .baseline("iptables-legacy", || sample(&legacy))
-                .baseline("iptables-nft", || sample(&nft)),
-        );
-    }
+    group.add(compare("iperf3", "Mbit/s", &tunnels, |tunnel| || tunnel.throughput()).rounds(41));
+    group.add(compare("new connections", "a second", &tunnels, |tunnel| || tunnel.connection_rate()).rounds(101));
+    tunnels.iter_mut().for_each(|tunnel| tunnel.busy = None);
+    group.add(compare("iperf3 after a rest", "Mbit/s", &tunnels, Tunnel::rested_throughput).rounds(11));
     group.save()
+}
+
+fn compare<'a, S: FnMut() -> f64 + 'a>(
+    work: &str,
+    unit: &str,
+    [twinat, legacy, nft]: &'a [Tunnel; 3],
+    sampler: impl Fn(&'a Tunnel) -> S,
+) -> Comparison<'a> {
+    Comparison::new(format!("Through OpenVPN: {work}"), Unit::rate(unit), Target::NotSlower)
+        .ours("twinat", sampler(twinat))
+        .baseline("iptables-legacy", sampler(legacy))
+        .baseline("iptables-nft", sampler(nft))
 }
 
 impl Tunnel {
@@ -41,10 +54,18 @@ impl Tunnel {
         }
         let agents = vpn2.is_none().then(|| lab.start_agents());
         lab.seed().proxy().wait_for_host("10.100.9.9", "shoot");
+        let (beat, (busy, ended)) =
+            (lab.seed().proxy().udp("10.100.9.9", ECHO_PORT).expect("a socket"), mpsc::channel());
+        assert_eq!(Dialer::exchange(&beat, b"beat").expect("an answer").host, "shoot");
+        thread::spawn(move || {
+            while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                _ = beat.send(b"beat");
+            }
+        });
         // The decoy runs no iperf3, so an untranslated client is refused.
         let iperf = lab.shoot_hosts().spawn("iperf3 --server --forceflush");
         iperf.wait_for_log("listening");
-        Tunnel { _agents: agents, _iperf: iperf, lab }
+        Tunnel { busy: Some(busy), _agents: agents, _iperf: iperf, lab }
     }
 
     fn throughput(&self) -> f64 {
@@ -53,6 +74,17 @@ impl Tunnel {
         let report: Value = serde_json::from_str(&self.lab.seed().run(&client)).expect("iperf3 writes JSON");
         let rate = report["end"]["sum_received"]["bits_per_second"].as_f64();
         rate.unwrap_or_else(|| panic!("iperf3 failed: {}", report["error"])) / 1e6
+    }
+
+    /// The tunnels rest at the same time, so a round takes little more than one rest.
+    fn rested_throughput(&self) -> impl FnMut() -> f64 {
+        let mut used = Instant::now();
+        move || {
+            thread::sleep(REST.saturating_sub(used.elapsed()));
+            let rate = self.throughput();
+            used = Instant::now();
+            rate
+        }
     }
 
     /// One after another: connect, read the host's greeting, close.
