@@ -45,8 +45,9 @@ fn routes_return_after_the_tunnel_or_its_address_did() {
     seed.ip("link set tun0 down\nlink set tun0 up");
     wait_until("the routes after a flap", || seed.twinat_routes() == healthy);
     for _ in 0..5 {
-        drop(tun);
-        tun = seed.tun();
+        // Closing it is not enough while another test's fork holds a copy of the descriptor.
+        seed.ip("link delete tun0");
+        drop(std::mem::replace(&mut tun, seed.tun()));
     }
     wait_until("the routes on a new device", || seed.twinat_routes() == healthy);
 
