@@ -1,7 +1,7 @@
 //! The twinat agent. The binary is the product: this library has no stable interface.
 
-pub mod client;
-pub mod commands;
+pub mod cli;
+pub mod config;
 pub mod daemon;
 pub mod desired;
 pub mod doctor;
@@ -10,13 +10,11 @@ pub mod flows;
 pub mod gardener;
 pub mod input;
 pub mod kernel;
-pub mod logging;
+pub mod kube;
 pub mod metrics;
 pub mod network;
-pub mod node;
-pub mod output;
 pub mod paths;
 pub mod peer;
-pub mod rewrite;
-pub mod settings;
 pub mod status;
+mod text;
+pub mod translate;

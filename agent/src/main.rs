@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    twinat::commands::main()
+    twinat::cli::main()
 }

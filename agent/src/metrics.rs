@@ -9,8 +9,8 @@ use prometheus_client::registry::Registry;
 
 use crate::daemon::{DURATION_BUCKETS, Observer, Snapshot, Trigger};
 use crate::kernel::nft::Object;
-use crate::output::escape;
 use crate::status::{PeerState, Readings};
+use crate::text::escape;
 
 type Labels = Vec<(&'static str, String)>;
 

@@ -7,10 +7,10 @@ use ipnet::Ipv4Net;
 use nat_core::{Class, ClassRange, Mapping, Overlap, Plan, Side, Topology};
 use serde::{Deserialize, Serialize};
 
+use crate::config::LockMode;
 use crate::desired::DropReason;
 use crate::kernel::conntrack;
 use crate::network::Link;
-use crate::settings::LockMode;
 
 /// The state of one end.
 #[derive(Clone, Debug, Serialize, Deserialize)]

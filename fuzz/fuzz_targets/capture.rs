@@ -3,7 +3,7 @@
 
 use std::io::Read;
 
-use twinat::rewrite::capture::{Capture, Summary};
+use twinat::translate::capture::{Capture, Summary};
 use twinat_fuzz::{Pipe, TRANSLATOR};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use twinat::network::LinkIndex;
 use twinat::peer::wire::{MAX_BYTES, Probe, Reply};
 use twinat::peer::{Prober, Responder, Target};
-use twinat::settings::{Given, Settings};
+use twinat::config::{RawSettings, Settings};
 
 const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 const TUNNEL: LinkIndex = LinkIndex(1);
 
 static ENDS: LazyLock<[Arc<Settings>; 2]> = LazyLock::new(|| {
     let plan = "topology: ha, tunnel: tap0, seed-pods: 10.0.0.0/16, shoot-pods: [10.0.0.0/16, 10.0.7.0/24]";
-    ["seed", "shoot"].map(|side| Given::from_text("", &format!("{{side: {side}, {plan}}}")).settings().unwrap().into())
+    ["seed", "shoot"].map(|side| RawSettings::from_text("", &format!("{{side: {side}, {plan}}}")).settings().unwrap().into())
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -2,15 +2,15 @@
 #![no_main]
 
 use nat_core::{Class, Real, Translator};
-use twinat::settings::{Given, Key, Origin, Planned};
+use twinat::config::{RawSettings, Key, Origin, Planned};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let classes = [Class::SeedPods, Class::ShootPods, Class::ShootNodes, Class::SeedNodes, Class::ShootServices];
-    let mut given = Given::default();
+    let mut raw = RawSettings::default();
     for (key, line) in classes.map(Key::Ranges).into_iter().chain([Key::Pool, Key::Topology]).zip(text.lines()) {
-        given.set(key, Origin::Flag, [line]);
+        raw.set(key, Origin::Flag, [line]);
     }
-    let plan = match given.plan() {
+    let plan = match raw.plan() {
         Ok(Planned { plan, .. }) => plan,
         Err(faults) => return assert!(!faults.0.is_empty()),
     };

@@ -3,7 +3,7 @@
 
 use std::io::Read;
 
-use twinat::rewrite::text::filter;
+use twinat::translate::text::filter;
 use twinat_fuzz::{Pipe, TRANSLATOR};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -8,18 +8,18 @@ use nat_core::Side;
 use tracing::{error, info, warn};
 
 use super::routes;
-use crate::desired::{self, Ruleset, Steering, Vital};
+use crate::config::Settings;
+use crate::desired::{self, EssentialAddress, Ruleset, Steering};
 use crate::kernel::nft::{Difference, Nft, Object, Repair};
 use crate::kernel::sysctl::Sysctl;
 use crate::kernel::{Error, Rtnl};
 use crate::network::{Network, Route, Target};
-use crate::output::escape;
-use crate::settings::Settings;
+use crate::text::escape;
 
 pub struct Keeper {
     pub nft: Nft,
     pub rtnl: Rtnl,
-    pub vital: Vec<Vital>,
+    pub essential: Vec<EssentialAddress>,
     settings: Arc<Settings>,
     refused: Vec<Ipv4Net>,
     ruleset: Ruleset,
@@ -41,11 +41,17 @@ pub struct Outcome {
 }
 
 impl Keeper {
-    pub fn new(nft: Nft, rtnl: Rtnl, settings: Arc<Settings>, refused: Vec<Ipv4Net>, vital: Vec<Vital>) -> Self {
+    pub fn new(
+        nft: Nft,
+        rtnl: Rtnl,
+        settings: Arc<Settings>,
+        refused: Vec<Ipv4Net>,
+        essential: Vec<EssentialAddress>,
+    ) -> Self {
         Keeper {
             nft,
             rtnl,
-            vital,
+            essential,
             ruleset: Ruleset::new(&settings, &refused),
             settings,
             refused,
@@ -82,13 +88,13 @@ impl Keeper {
 
     /// Adds the desired routes, and deletes none.
     pub fn prepare_routes(&mut self, network: &Network, steering: &Steering) {
-        let routing = desired::routes(&self.settings, network, steering, &self.vital);
+        let routing = desired::routes(&self.settings, network, steering, &self.essential);
         routes::add_missing(&mut self.rtnl, network, &routing.routes);
         self.last_routes = None;
     }
 
     pub fn keep_routes(&mut self, network: &Network, steering: &Steering) -> Outcome {
-        let routing = desired::routes(&self.settings, network, steering, &self.vital);
+        let routing = desired::routes(&self.settings, network, steering, &self.essential);
         let mut warnings = routing.warnings;
         warnings.extend(desired::pool_intruders(&self.settings, network));
         self.route_faults = self.keep_forwarding();

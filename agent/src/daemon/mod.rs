@@ -3,6 +3,7 @@
 //! The thread waits in `poll` for kernel events, datagrams, commands and its next deadline. It shares no lock with
 //! the HTTP listener for longer than it takes to copy a [`Snapshot`], so no client can delay a repair.
 
+pub mod essential;
 pub mod http;
 mod keeper;
 mod observer;
@@ -14,7 +15,6 @@ mod seed;
 mod shoot;
 mod sweep;
 mod verdict;
-pub mod vital;
 pub mod watch;
 mod worker;
 
@@ -27,18 +27,18 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 pub use observer::{DURATION_BUCKETS, Observer, Snapshot, Stats};
 pub use reconciler::Trigger;
 
-use crate::desired::Vital;
+use crate::config::{LockMode, RawSettings, Settings};
+use crate::desired::EssentialAddress;
 use crate::input::BadInput;
 use crate::kernel::nft::{Nft, features};
 use crate::kernel::{Claim, Error, Rtnl};
-use crate::settings::{Given, LockMode, Settings};
 use observer::Gauges;
 use worker::{Command, Worker};
 
 /// Valid settings, and how they were written.
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub given: Arc<Given>,
+    pub raw: Arc<RawSettings>,
     pub settings: Arc<Settings>,
 }
 
@@ -59,18 +59,18 @@ pub struct Removed {
 }
 
 impl Config {
-    pub fn new(given: Given) -> Result<Self, BadInput> {
-        Ok(Config { settings: given.settings()?.into(), given: given.into() })
+    pub fn new(raw: RawSettings) -> Result<Self, BadInput> {
+        Ok(Config { settings: raw.settings()?.into(), raw: raw.into() })
     }
 }
 
 impl Agent {
     /// Programs the calling thread's network namespace, and then keeps it so from a new thread, which logs in the
     /// caller's span. It fails only if trying again would not help.
-    pub fn start(claim: Claim, config: Config, vital: Vec<Vital>) -> Result<Self, Error> {
+    pub fn start(claim: Claim, config: Config, essential: Vec<EssentialAddress>) -> Result<Self, Error> {
         let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
         let waker = Arc::new(waker.map_err(|errno| Error::at("open an event descriptor")(errno.into()))?);
-        let mut worker = Worker::new(config, vital, waker.clone())?;
+        let mut worker = Worker::new(config, essential, waker.clone())?;
         let gauges = Arc::new(Mutex::new(Gauges::open()?));
         worker.first_round()?;
 
@@ -110,12 +110,12 @@ impl Drop for Agent {
 
 /// Programs the calling thread's namespace once, and returns why it is not ready. No table stays locked, since a
 /// lock needs a process to hold it.
-pub fn apply_once(_claim: &Claim, mut config: Config, vital: Vec<Vital>) -> Result<Vec<String>, Error> {
+pub fn apply_once(_claim: &Claim, mut config: Config, essential: Vec<EssentialAddress>) -> Result<Vec<String>, Error> {
     if config.settings.lock == LockMode::Require && !features::can_lock(&mut Nft::open()?)? {
         return Err(Error::CannotLock);
     }
     Arc::make_mut(&mut config.settings).lock = LockMode::Off;
-    worker::once(&config, vital)
+    worker::once(&config, essential)
 }
 
 /// Removes the table and the routes from the calling thread's namespace. After a failure it removes what it can.

@@ -7,11 +7,11 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::watch;
 
 use super::{Config, Trigger};
+use crate::config::Settings;
 use crate::desired::counted;
 use crate::kernel::conntrack::Conntrack;
 use crate::kernel::nft::{Nft, Object};
 use crate::kernel::{Error, Rtnl};
-use crate::settings::Settings;
 use crate::status::{
     ConnectionCount, LearnedReport, LockReport, PathReport, PeerReport, PlanReport, Readings, Repair, Status,
     TunnelReport,
@@ -94,7 +94,7 @@ impl Observer {
             faults,
             warnings,
             plan: PlanReport::new(&config.settings.plan),
-            settings: config.given.portable(config.settings.compat).to_json(),
+            settings: config.raw.portable(config.settings.compat).to_json(),
             lock: LockReport { mode: config.settings.lock, held: locked },
             last_repair: stats.last_repair,
             reload_error: stats.reload_error,

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use tracing::warn;
 
 use super::Config;
+use crate::config::{Key, Settings, specs};
 use crate::input::BadInput;
-use crate::settings::{Key, Settings, specs};
 
 const MAX_MOVES_SHOWN: usize = 8;
 
@@ -40,7 +40,7 @@ pub(super) fn warn_of_changes(former: &Config, config: &Config) {
         );
     }
 
-    let value = |config: &Config, key: Key| config.given.entries().find(|&(of, _)| of == key).map(|(_, v)| v.to_vec());
+    let value = |config: &Config, key: Key| config.raw.entries().find(|&(of, _)| of == key).map(|(_, v)| v.to_vec());
     for key in specs().map(|spec| spec.key).filter(|key| key.is_process_wide()) {
         if value(former, key) != value(config, key) {
             warn!("the change of {key} takes effect at the next start");

@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use ipnet::Ipv4Net;
 
+use crate::config::Settings;
 use crate::desired::Steering;
 use crate::kernel::{Error, Rtnl};
 use crate::network::Network;
-use crate::settings::Settings;
 use crate::status::{LearnedReport, PathReport, PeerReport};
 
 /// A flood of datagrams is read in portions, so that a repair gets its turn.

@@ -6,7 +6,7 @@ use tracing::debug;
 
 use crate::kernel::{Error, Rtnl};
 use crate::network::{Network, Route};
-use crate::output::escape;
+use crate::text::escape;
 
 /// Adds the routes that are missing. One that differs is replaced in place, so no packet finds a gap.
 pub fn add_missing(rtnl: &mut Rtnl, network: &Network, desired: &BTreeSet<Route>) -> Vec<(Route, Error)> {

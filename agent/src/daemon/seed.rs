@@ -10,13 +10,13 @@ use nat_core::{Real, Side, Translator};
 use tracing::{info, warn};
 
 use super::role::{PORTION, Role, RoleReport};
+use crate::config::{MAX_PATHS, Settings};
 use crate::desired::{Steering, own_seed_addresses};
 use crate::kernel::{Datagrams, Envelope, Error, Rtnl};
 use crate::network::{LinkIndex, Network};
 use crate::paths::{Chooser, Echoer, Move};
 use crate::peer::wire::{MAX_BYTES, Reply};
 use crate::peer::{Prober, targets};
-use crate::settings::{MAX_PATHS, Settings};
 
 /// More packets in one interval than the answers to every echo and probe, and their neighbour discovery, add up to.
 const BULK_PACKETS: u64 = 3 * MAX_PATHS as u64;

@@ -10,12 +10,12 @@ use std::time::Instant;
 use ipnet::Ipv4Net;
 
 use super::role::{PORTION, Role, RoleReport};
+use crate::config::Settings;
 use crate::desired::Steering;
 use crate::kernel::{Datagrams, Error, Rtnl};
 use crate::network::{LinkIndex, Network, Way};
 use crate::peer::wire::{MAX_BYTES, Probe};
 use crate::peer::{Responder, nonce};
-use crate::settings::Settings;
 use crate::status::LearnedReport;
 
 pub struct Shoot {

@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use nat_core::{Alias, Class, Side, Translator};
 
-use crate::desired::{Interval, STALE_MARK, TUNNEL_MARK, Vital, routed_ranges};
+use crate::config::Settings;
+use crate::desired::{EssentialAddress, Interval, STALE_MARK, TUNNEL_MARK, routed_ranges};
 use crate::kernel::conntrack::Flow;
 use crate::network::Network;
-use crate::settings::Settings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -45,7 +45,7 @@ struct Ends {
 struct Addresses(Vec<Interval>);
 
 impl Judge {
-    pub fn new(settings: &Settings, network: &Network, vital: &[Vital]) -> Self {
+    pub fn new(settings: &Settings, network: &Network, essential: &[EssentialAddress]) -> Self {
         let plan = &settings.plan;
         let pools = |side| plan.pools().filter(move |(class, _)| class.side() == side).map(|(_, pool)| pool.into());
         let ranges = |of: fn(Class) -> bool| plan.ranges().iter().filter(move |r| of(r.class)).map(|range| range.cidr);
@@ -57,7 +57,7 @@ impl Judge {
             shoot_pools: Addresses::new(pools(Side::Shoot)),
             seed_pods: Addresses::new(ranges(|class| class == Class::SeedPods)),
             shoot: Addresses::new(ranges(|class| class.side() == Side::Shoot)),
-            routed: Addresses::new(routed_ranges(settings, network, vital).0),
+            routed: Addresses::new(routed_ranges(settings, network, essential).0),
             local: Addresses::new(network.local_addresses().map(IpNet::from)),
         }
     }

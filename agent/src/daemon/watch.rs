@@ -11,7 +11,7 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::warn;
 
-use crate::settings::{Given, read_config};
+use crate::config::{RawSettings, read_config};
 
 /// For file systems that send no events.
 const POLL: Duration = Duration::from_secs(5);
@@ -35,7 +35,7 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     /// Reads the file for the first time.
-    pub fn open(path: &Path) -> (Self, Given) {
+    pub fn open(path: &Path) -> (Self, RawSettings) {
         let mut file = ConfigFile {
             path: path.into(),
             seen: Ok(String::new()),
@@ -45,8 +45,8 @@ impl ConfigFile {
             open_for_writing: false,
             next_look: Instant::now(),
         };
-        let given = file.read_now();
-        (file, given)
+        let raw = file.read_now();
+        (file, raw)
     }
 
     /// Starts to listen for changes. It needs a runtime.
@@ -60,13 +60,13 @@ impl ConfigFile {
     }
 
     /// Reads the file whether or not it has changed.
-    pub fn read_now(&mut self) -> Given {
+    pub fn read_now(&mut self) -> RawSettings {
         self.seen = self.read();
         self.parse()
     }
 
     /// Waits until the file holds something new. It is safe to cancel.
-    pub async fn changed(&mut self) -> Given {
+    pub async fn changed(&mut self) -> RawSettings {
         loop {
             match &self.events {
                 Some((_, readiness)) => {
@@ -96,20 +96,20 @@ impl ConfigFile {
     }
 
     /// A writer that died leaves the start of the file, which may well be valid: `/1` is a start of `/16`.
-    fn parse(&mut self) -> Given {
+    fn parse(&mut self) -> RawSettings {
         let name = self.path.display().to_string();
         let text = match &self.seen {
             Ok(text) => text,
-            Err(cause) => return Given::unreadable(&name, cause),
+            Err(cause) => return RawSettings::unreadable(&name, cause),
         };
         let lost = self.whole.strip_prefix(text.as_str()).filter(|_| !text.ends_with('\n'));
         let lost_in_line = lost.and_then(|lost| lost.lines().next()).is_some_and(|lost| !lost.trim().is_empty());
-        let given = Given::from_text(&name, text);
+        let raw = RawSettings::from_text(&name, text);
         if lost_in_line || text.trim().is_empty() && !self.whole.trim().is_empty() {
-            return given.with_fault(format!("{name} seems cut short; if it is meant so, end it with a comment line"));
+            return raw.with_fault(format!("{name} seems cut short; if it is meant so, end it with a comment line"));
         }
         self.whole = text.clone();
-        given
+        raw
     }
 
     /// Watches are renewed at each look, since links may lead elsewhere by then.

@@ -20,15 +20,15 @@ use super::shoot::{Shoot, learned_routes};
 use super::sweep::{self, Scope, Sweeper};
 use super::verdict::Judge;
 use super::{Config, reload};
-use crate::desired::{DropReason, SetName, Steering, Vital};
+use crate::config::{LockMode, Settings};
+use crate::desired::{DropReason, EssentialAddress, SetName, Steering};
 use crate::input::BadInput;
 use crate::kernel::conntrack::Conntrack;
 use crate::kernel::nft::{Difference, Nft, Repair};
 use crate::kernel::{Error, Events, Rtnl};
 use crate::network::Network;
-use crate::output::escape;
-use crate::settings::{LockMode, Settings};
 use crate::status;
+use crate::text::escape;
 
 /// How often the seed end looks whether the rules have marked an entry as stale. A SYN is repeated after a second.
 const STALE_CHECK: Duration = Duration::from_millis(500);
@@ -57,9 +57,9 @@ pub struct Worker {
 }
 
 /// Applies the rules and routes once, and returns the faults.
-pub fn once(config: &Config, vital: Vec<Vital>) -> Result<Vec<String>, Error> {
+pub fn once(config: &Config, essential: Vec<EssentialAddress>) -> Result<Vec<String>, Error> {
     let settings = &config.settings;
-    let (mut keeper, network, _) = take_over(settings, vital)?;
+    let (mut keeper, network, _) = take_over(settings, essential)?;
     // No prober would ever lift a refusal.
     keeper.desire(settings, Vec::new());
     let first_up =
@@ -71,18 +71,18 @@ pub fn once(config: &Config, vital: Vec<Vital>) -> Result<Vec<String>, Error> {
     keeper.keep_rules(Repair::Minimal).error.map_or(Ok(()), Err)?;
     info!("applied {}", summary(settings));
     keeper.keep_routes(&network, &steering).error.map_or(Ok(()), Err)?;
-    let judge = Judge::new(settings, &network, &keeper.vital);
+    let judge = Judge::new(settings, &network, &keeper.essential);
     sweep::sweep(&judge, Scope::All, &Default::default(), &Default::default())?;
     Ok(keeper.faults().cloned().collect())
 }
 
 impl Worker {
-    pub fn new(config: Config, vital: Vec<Vital>, waker: Arc<EventFd>) -> Result<Self, Error> {
+    pub fn new(config: Config, essential: Vec<EssentialAddress>, waker: Arc<EventFd>) -> Result<Self, Error> {
         let (settings, now) = (&config.settings, Instant::now());
         // Without the capability this fails first, and names it. Events are heard from before the first reading.
         Nft::open()?.has_table()?;
         let events = Events::open()?;
-        let (keeper, network, refused) = take_over(settings, vital)?;
+        let (keeper, network, refused) = take_over(settings, essential)?;
         let mut role: Box<dyn Role> = match settings.side {
             Side::Seed => Box::new(Seed::new(settings, &network, refused, now)?),
             Side::Shoot => Box::new(Shoot::new(settings, &network, now)?),
@@ -262,7 +262,7 @@ impl Worker {
             && self.keeper.has_rules()
             && let Ok(network) = self.keeper.rtnl.network()
         {
-            self.sweeper.start(Judge::new(&self.config.settings, &network, &self.keeper.vital));
+            self.sweeper.start(Judge::new(&self.config.settings, &network, &self.keeper.essential));
         }
     }
 
@@ -308,16 +308,19 @@ impl Worker {
 }
 
 /// Reads what an earlier agent or vpn2 left behind: the network, and the aliases that are refused.
-fn take_over(settings: &Arc<Settings>, vital: Vec<Vital>) -> Result<(Keeper, Network, Vec<Ipv4Net>), Error> {
+fn take_over(
+    settings: &Arc<Settings>,
+    essential: Vec<EssentialAddress>,
+) -> Result<(Keeper, Network, Vec<Ipv4Net>), Error> {
     let (mut nft, mut rtnl) = (Nft::open()?, Rtnl::open()?);
     let (is_first, network) = (!nft.find_released()?, rtnl.network()?);
     if Conntrack::open()?.usage()?.entries > 0 && is_first && settings.side == Side::Seed {
-        sweep::adopt(&Judge::new(settings, &network, &vital))?;
+        sweep::adopt(&Judge::new(settings, &network, &essential))?;
     }
     let refused = nft.elements(SetName::Mismatched)?.into_iter().flat_map(|element| element.key.ipv4_prefixes());
     let refused: Vec<_> = refused.collect();
     settings.plan.warnings().iter().for_each(|warning| warn!("{warning}"));
-    Ok((Keeper::new(nft, rtnl, settings.clone(), refused.clone(), vital), network, refused))
+    Ok((Keeper::new(nft, rtnl, settings.clone(), refused.clone(), essential), network, refused))
 }
 
 fn summary(settings: &Settings) -> String {

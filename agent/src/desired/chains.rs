@@ -13,7 +13,7 @@ use super::{
     Chain, ChainKind, ChainName, DOCTOR_MARK, Hook, HookPoint, Interval, PROXY_MARK, Rule, Ruleset, STALE_MARK,
     SetName, State, Step, TUNNEL_MARK, TcpFlags, Word, sets,
 };
-use crate::settings::{DevicePattern, Proxy, Settings};
+use crate::config::{DevicePattern, Proxy, Settings};
 
 /// The first NAT chain to translate a connection decides, so ours run just ahead of the standard -100 and 100.
 const DNAT_PRIORITY: i32 = -101;

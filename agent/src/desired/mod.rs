@@ -7,7 +7,7 @@ mod sets;
 mod text;
 mod word;
 
-pub use routes::{Routing, Steering, Vital, own_seed_addresses, pool_intruders, routed_ranges, routes};
+pub use routes::{EssentialAddress, Routing, Steering, own_seed_addresses, pool_intruders, routed_ranges, routes};
 pub use ruleset::{
     Chain, ChainKind, ChainName, DropReason, Element, Field, Hook, HookPoint, Interval, Rule, Ruleset, Set, SetName,
     State, Step, TcpFlags,

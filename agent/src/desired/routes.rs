@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use nat_core::{Class, Plan, Side, Topology};
 
 use super::{FALLBACK_METRIC, ROUTE_METRIC};
+use crate::config::{RouteMode, Settings};
 use crate::network::{Network, Route, Target, Way};
-use crate::settings::{RouteMode, Settings};
 
 /// What the routes depend on besides the settings and the devices.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct Steering {
 
 /// An address that the namespace cannot do without, so that no route may take it into the tunnel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Vital {
+pub struct EssentialAddress {
     pub address: IpAddr,
     /// A phrase such as "the resolver".
     pub role: &'static str,
@@ -34,7 +34,7 @@ pub struct Routing {
     pub warnings: Vec<String>,
 }
 
-pub fn routes(settings: &Settings, network: &Network, steering: &Steering, vital: &[Vital]) -> Routing {
+pub fn routes(settings: &Settings, network: &Network, steering: &Steering, essential: &[EssentialAddress]) -> Routing {
     let mut routing = Routing::default();
     if settings.routes == RouteMode::Leave {
         return routing;
@@ -46,10 +46,10 @@ pub fn routes(settings: &Settings, network: &Network, steering: &Steering, vital
         return routing;
     }
     if settings.learns_routes() {
-        let vital = all_vital(settings, network, vital);
+        let essential = all_essential(settings, network, essential);
         let is_up = |way: &Way| network.link(way.link).is_some_and(|link| link.up);
         for (&address, &way) in steering.learned.iter().filter(|(_, way)| is_up(way)) {
-            match withheld(address.into(), &vital) {
+            match withheld(address.into(), &essential) {
                 Some(warning) => routing.warnings.push(warning),
                 None => routing.add(address.into(), way, None),
             }
@@ -57,7 +57,7 @@ pub fn routes(settings: &Settings, network: &Network, steering: &Steering, vital
         return routing;
     }
 
-    let (real, warnings) = routed_ranges(settings, network, vital);
+    let (real, warnings) = routed_ranges(settings, network, essential);
     routing.warnings = warnings;
     real.iter().for_each(|&range| routing.add_fallback(range));
     let Some(way) = way_in(settings, network, steering) else { return routing };
@@ -74,13 +74,17 @@ pub fn routes(settings: &Settings, network: &Network, steering: &Steering, vital
 }
 
 /// The other side's ranges that cross the tunnel untranslated, and a warning for each that must not.
-pub fn routed_ranges(settings: &Settings, network: &Network, vital: &[Vital]) -> (BTreeSet<IpNet>, Vec<String>) {
-    let vital = all_vital(settings, network, vital);
+pub fn routed_ranges(
+    settings: &Settings,
+    network: &Network,
+    essential: &[EssentialAddress],
+) -> (BTreeSet<IpNet>, Vec<String>) {
+    let essential = all_essential(settings, network, essential);
     let (mut ranges, mut warnings) = (BTreeSet::new(), Vec::new());
     for range in settings.plan.ranges() {
         let is_far = range.class.side() != settings.side && range.class.default_pool().is_some();
         if is_far && (range.cidr.addr().is_ipv6() || !settings.plan.translates()) {
-            match withheld(range.cidr, &vital) {
+            match withheld(range.cidr, &essential) {
                 Some(warning) => warnings.push(warning),
                 None => _ = ranges.insert(range.cidr),
             }
@@ -134,17 +138,17 @@ fn way_in(settings: &Settings, network: &Network, steering: &Steering) -> Option
     over(path.device.stem(), path.next_hop)
 }
 
-fn all_vital(settings: &Settings, network: &Network, given: &[Vital]) -> Vec<Vital> {
-    let local = network.local_addresses().map(|address| Vital { address, role: "the local address" });
+fn all_essential(settings: &Settings, network: &Network, raw: &[EssentialAddress]) -> Vec<EssentialAddress> {
+    let local = network.local_addresses().map(|address| EssentialAddress { address, role: "the local address" });
     let ways = network.foreign_routes.iter().filter_map(Route::way);
     let gateways: BTreeSet<_> =
         ways.filter(|way| !settings.is_tunnel(network.name_of(way.link))).filter_map(|way| way.next_hop).collect();
-    let gateways = gateways.into_iter().map(|address| Vital { address, role: "the gateway" });
-    local.chain(gateways).chain(given.iter().copied()).collect()
+    let gateways = gateways.into_iter().map(|address| EssentialAddress { address, role: "the gateway" });
+    local.chain(gateways).chain(raw.iter().copied()).collect()
 }
 
-fn withheld(range: IpNet, vital: &[Vital]) -> Option<String> {
-    let Vital { address, role } = vital.iter().find(|vital| range.contains(&vital.address))?;
+fn withheld(range: IpNet, essential: &[EssentialAddress]) -> Option<String> {
+    let EssentialAddress { address, role } = essential.iter().find(|essential| range.contains(&essential.address))?;
     let remedy = if address.is_ipv4() { "use --translate always on both ends" } else { "use another IPv6 range" };
     Some(format!("{range} is not routed into the tunnel, because it holds {role} {address}; {remedy}"))
 }

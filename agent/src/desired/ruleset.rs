@@ -6,7 +6,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv4Subnets};
 use serde::{Deserialize, Serialize};
 
 use super::Word;
-use crate::settings::{DevicePattern, Proxy};
+use crate::config::{DevicePattern, Proxy};
 
 /// The whole table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::{
     Chain, ChainKind, Field, Header, Hook, HookPoint, Interval, Rule, Ruleset, Set, State, Step, TABLE, TcpFlags, Word,
 };
-use crate::settings::Proxy;
+use crate::config::Proxy;
 
 /// A script for `nft -f` that replaces the table in one transaction.
 impl Display for Ruleset {

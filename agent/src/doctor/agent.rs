@@ -2,11 +2,12 @@
 
 use nat_core::{Compat, Side};
 
+use super::Grade;
 use super::{Case, Findings};
+use crate::config::{Peers, Settings};
 use crate::kernel::Claim;
-use crate::output::{Grade, few};
-use crate::settings::{Peers, Settings};
 use crate::status::{PeerState, Status};
+use crate::text::few;
 
 const SAME_RANGES: &str =
     "give both ends the same ranges in the same order, or pin the aliases with `twinat plan --pin`";
@@ -56,8 +57,8 @@ pub fn settings(case: &Case<'_>) -> Findings {
     plan.warnings().iter().for_each(|warning| {
         findings.warn(format!("{} {}: {}", warning.subject, warning.value, warning.cause), warning.remedy.clone())
     });
-    if let Some(given) = case.overlaid.filter(|given| (given.side, given.plan.id()) != (settings.side, plan.id())) {
-        let (ours, theirs) = ((given.side, given.plan.id()), (settings.side, plan.id()));
+    if let Some(raw) = case.overlaid.filter(|raw| (raw.side, raw.plan.id()) != (settings.side, plan.id())) {
+        let (ours, theirs) = ((raw.side, raw.plan.id()), (settings.side, plan.id()));
         findings.warn(
             format!(
                 "the settings given here make the {} end of plan {}, but the agent keeps the {} end of plan {}",

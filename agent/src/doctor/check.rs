@@ -3,10 +3,19 @@
 use serde::Serialize;
 
 use crate::kernel::Error;
-use crate::output::{Grade, escape};
+use crate::text::escape;
 
 /// No more lines of evidence, or of remedies, are shown for one check.
 const MAX_LINES: usize = 8;
+
+/// How good a finding is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grade {
+    Ok,
+    Warn,
+    Fail,
+}
 
 /// The result of one check. Its text is escaped, and may have several lines.
 #[derive(Clone, Debug, Serialize)]
@@ -26,6 +35,16 @@ pub(super) struct Findings {
     fine: String,
     /// What is said in any case.
     notes: Vec<String>,
+}
+
+impl Grade {
+    pub fn name(self) -> &'static str {
+        match self {
+            Grade::Ok => "ok",
+            Grade::Warn => "warn",
+            Grade::Fail => "fail",
+        }
+    }
 }
 
 impl Findings {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use nat_core::{Side, Topology};
 
+use super::Grade;
 use super::check::quoted;
 use super::journey::{Journey, host_in};
 use super::routes::far_ranges;
@@ -11,7 +12,7 @@ use super::{End, Findings};
 use crate::kernel::Rtnl;
 use crate::kernel::sysctl::Sysctl;
 use crate::network::Link;
-use crate::output::{Grade, few};
+use crate::text::few;
 
 /// What every IPv4 host must take (RFC 791), and every IPv6 link must carry (RFC 8200).
 const IPV4_MTU: u32 = 576;

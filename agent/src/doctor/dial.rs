@@ -10,10 +10,10 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use socket2::{Domain, Socket, Type};
 
+use crate::config::Proxy;
 use crate::desired::DOCTOR_MARK;
 use crate::kernel::conntrack::{Conntrack, Flow};
 use crate::kernel::{Error, NewFlows};
-use crate::settings::Proxy;
 
 /// What came of dialling.
 pub struct Call {

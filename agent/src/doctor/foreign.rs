@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use nat_core::Side;
 
+use super::Grade;
 use super::check::quoted;
 use super::journey::{Journey, Stage};
 use super::{End, Findings};
@@ -14,7 +15,7 @@ use crate::kernel::Error;
 use crate::kernel::foreign::{legacy_tables, nftables_tables};
 use crate::kernel::nft::Nft;
 use crate::network::Link;
-use crate::output::{Grade, few};
+use crate::text::few;
 
 const IN_DOUBT: &str = ", depending on something that doctor cannot tell";
 

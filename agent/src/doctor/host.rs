@@ -1,12 +1,12 @@
 //! The checks of what the host gives: privileges, kernel features and room in conntrack.
 
+use super::Grade;
 use super::{Findings, with};
+use crate::config::{LockMode, Settings};
 use crate::kernel::Error;
 use crate::kernel::conntrack::{Conntrack, Usage};
 use crate::kernel::nft::{Nft, features};
-use crate::output::Grade;
 use crate::paths::Echoer;
-use crate::settings::{LockMode, Settings};
 
 /// The shares of the limit, in percent, from which conntrack is reported.
 const NEARLY_FULL: u64 = 75;

@@ -7,13 +7,13 @@ use nat_core::{Class, Side};
 
 use super::End;
 use super::devices::is_on;
+use crate::config::{DevicePattern, Proxy, Settings};
 use crate::desired::HookPoint::{self, Forward, Input, Output, Postrouting, Prerouting};
 use crate::desired::own_seed_addresses;
 use crate::firewall::Packet;
 use crate::kernel::Rtnl;
 use crate::kernel::sysctl::Sysctl;
 use crate::network::{Link, LinkIndex, Network};
-use crate::settings::{DevicePattern, Proxy, Settings};
 
 /// No more ranges of one class are tried.
 const MAX_RANGES: usize = 16;

@@ -18,15 +18,14 @@ use std::time::Duration;
 use nat_core::{Alias, Real, Side, Translator};
 use serde::Serialize;
 
-pub use check::Check;
 use check::Findings;
+pub use check::{Check, Grade};
 
-use crate::desired::Vital;
+use crate::config::Settings;
+use crate::desired::EssentialAddress;
 use crate::kernel::nft::Nft;
 use crate::kernel::{Error, Rtnl};
 use crate::network::{Link, Network};
-use crate::output::Grade;
-use crate::settings::Settings;
 use crate::status::Status;
 
 /// What is known before the kernel is asked.
@@ -39,7 +38,7 @@ pub struct Case<'a> {
     pub settings: Option<&'a Settings>,
     /// The agent's settings with the given ones laid over them.
     pub overlaid: Option<&'a Settings>,
-    pub vital: &'a [Vital],
+    pub essential: &'a [EssentialAddress],
     /// Where to connect to, and how long to wait.
     pub target: Option<(SocketAddr, Duration)>,
 }
@@ -59,7 +58,7 @@ struct End<'a> {
     network: Network,
     /// One device for each of the settings' tunnels, made up if none exists.
     stand_ins: Vec<Link>,
-    vital: &'a [Vital],
+    essential: &'a [EssentialAddress],
 }
 
 /// Examines the calling thread's network namespace.
@@ -80,8 +79,13 @@ pub fn examine(case: &Case<'_>) -> Result<Report, Error> {
 
     let mut rtnl = Rtnl::open()?;
     let (network, translator) = (rtnl.network()?, Translator::new(&settings.plan));
-    let end =
-        End { settings, translator, stand_ins: journey::stand_ins(settings, &network), network, vital: case.vital };
+    let end = End {
+        settings,
+        translator,
+        stand_ins: journey::stand_ins(settings, &network),
+        network,
+        essential: case.essential,
+    };
     let journeys = journey::journeys(&end, &mut rtnl, case.target.map(|(target, _)| target));
     let firewalls = nft.as_mut().ok().map(foreign::Firewalls::read);
     let foreign = |check: &dyn Fn(&foreign::Firewalls) -> Findings| firewalls.as_ref().map_or_else(unreadable, check);

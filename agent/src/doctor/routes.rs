@@ -5,15 +5,16 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use nat_core::{Class, Side, Topology};
 
+use super::Grade;
 use super::check::quoted;
 use super::journey::host_in;
 use super::rules::REAPPLY;
 use super::{End, Findings};
+use crate::config::RouteMode;
 use crate::desired::{self, Routing, Steering, own_seed_addresses, pool_intruders, routed_ranges};
 use crate::kernel::Rtnl;
 use crate::network::Route;
-use crate::output::{Grade, few};
-use crate::settings::RouteMode;
+use crate::text::few;
 
 /// No more ranges are looked up in the kernel's routes.
 const MAX_LOOKUPS: usize = 256;
@@ -130,7 +131,10 @@ pub fn seed_address(end: &End<'_>) -> Findings {
 /// The other side's addresses as they appear in the tunnel.
 pub fn far_ranges(end: &End<'_>) -> Vec<IpNet> {
     let aliases = end.settings.plan.mappings().iter().filter(|mapping| mapping.class.side() != end.settings.side);
-    aliases.map(|mapping| mapping.alias.into()).chain(routed_ranges(end.settings, &end.network, end.vital).0).collect()
+    aliases
+        .map(|mapping| mapping.alias.into())
+        .chain(routed_ranges(end.settings, &end.network, end.essential).0)
+        .collect()
 }
 
 /// Which path is in use, and which seed ends are known, is the agent's choice. Any such choice is right.
@@ -140,7 +144,7 @@ fn nearest_routing(end: &End<'_>, present: &BTreeSet<Route>) -> Routing {
     let mut steering = Steering { active_path: None, learned };
     let routings = [None].into_iter().chain((0..end.settings.paths.len()).map(Some)).map(|path| {
         steering.active_path = path;
-        desired::routes(end.settings, &end.network, &steering, end.vital)
+        desired::routes(end.settings, &end.network, &steering, end.essential)
     });
     routings.min_by_key(|routing| routing.routes.symmetric_difference(present).count()).unwrap_or_default()
 }

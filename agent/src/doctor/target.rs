@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use super::dial::{Call, dial};
 use super::{End, Findings, rules};
+use crate::config::Proxy;
 use crate::desired::DropReason;
 use crate::kernel::nft::Nft;
 use crate::kernel::{Error, Rtnl};
-use crate::output::escape;
-use crate::settings::Proxy;
+use crate::text::escape;
 
 /// The way of one connection.
 #[derive(Clone, Debug, Serialize)]

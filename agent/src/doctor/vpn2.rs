@@ -9,7 +9,7 @@ use super::foreign::Firewalls;
 use super::{End, Findings};
 use crate::desired::{Field, HookPoint};
 use crate::firewall::{Action, Place, Rewrite};
-use crate::output::few;
+use crate::text::few;
 
 const REMEDY: &str = "give twinat the ranges of vpn2's variables in their order, with --compat vpn2 and no pins; if vpn2's \
                       rules are the stale ones, restart the pod";

@@ -11,7 +11,7 @@ use super::finding::Finding;
 use super::landscape::{count, some_of};
 use super::manifest::{Id, Place};
 use super::{Findings, Landscape, Rule, Severity};
-use crate::output::escape;
+use crate::text::escape;
 
 /// The longest line that is quoted whole, in bytes. Minified JSON is one line, and may hold Secrets.
 const MAX_LINE: usize = 160;

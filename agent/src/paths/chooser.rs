@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::config::PathSpec;
 use crate::peer::ShootEnd;
-use crate::settings::PathSpec;
 use crate::status::PathReport;
 
 pub struct Chooser {

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::{Chooser, Move};
+use crate::config::{PathSpec, Value};
 use crate::peer::ShootEnd;
-use crate::settings::{PathSpec, Value};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 const STEP: Duration = Duration::from_millis(5);

@@ -12,10 +12,10 @@ use tracing::{info, warn};
 use super::compare::{Comparison, Outline, compare};
 use super::wire::{Page, Pair, Probe, Reply, Verdict};
 use super::{INTERVAL, SILENCE, Target, nonce};
+use crate::config::{OnMismatch, Peers, Settings};
 use crate::network::LinkIndex;
-use crate::output::escape;
-use crate::settings::{OnMismatch, Peers, Settings};
 use crate::status::{PeerEnd, PeerReport, PeerState};
+use crate::text::escape;
 
 /// A probe that carries news is repeated this quickly until it is answered, at most `URGENT_TRIES` times.
 const URGENT_INTERVAL: Duration = Duration::from_millis(100);

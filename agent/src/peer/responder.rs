@@ -11,8 +11,8 @@ use tracing::{info, warn};
 use super::SILENCE;
 use super::compare::Outline;
 use super::wire::{PAGE, Page, Probe, Reply};
+use crate::config::Settings;
 use crate::network::{LinkIndex, Way};
-use crate::settings::Settings;
 use crate::status::{PeerEnd, PeerReport, PeerState};
 
 /// The most seed addresses that get a route.

@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use crate::config::{MAX_PATHS, Peers, Settings};
 use crate::network::{Address, Link, LinkIndex, Network};
-use crate::settings::{MAX_PATHS, Peers, Settings};
 
 /// An address behind a tunnel device. A probe is tied to the device, so it never takes the default route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -10,8 +10,8 @@ use super::compare::{Outline, compare};
 use super::responder::MAX_LEARNED;
 use super::wire::{self, Page, Pair, Probe, Reply, Verdict};
 use super::*;
+use crate::config::testing::settings;
 use crate::network::{Address, Link, LinkIndex, Network};
-use crate::settings::testing::settings;
 use crate::status::{Conflict, PeerState};
 
 const TUNNEL: LinkIndex = LinkIndex(7);

@@ -2,7 +2,7 @@
 
 use etherparse::PacketBuilder;
 use serde_json::json;
-use twinat::rewrite::capture::{Capture, Damage};
+use twinat::translate::capture::{Capture, Damage};
 
 use crate::{Live, Trickle, translate, translator};
 

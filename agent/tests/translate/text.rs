@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::Stdio;
 
 use nat_core::Alias;
-use twinat::rewrite::text::filter;
+use twinat::translate::text::filter;
 
 use crate::{Live, Trickle, command, translate, translator};
 

@@ -2,9 +2,9 @@ use std::net::SocketAddr;
 
 use super::Verdict::{Adopt, Delete, Keep};
 use super::*;
+use crate::config::testing::settings;
 use crate::kernel::conntrack::Tuple;
 use crate::network::{Address, LinkIndex};
-use crate::settings::testing::settings;
 
 const NODES: &str = "shoot-nodes: [10.250.0.0/16, 10.250.7.0/24, '2001:db8:1::/64']";
 const ROUTED: &str = "topology: ha, tunnel: tap0, shoot-pods: 10.200.0.0/16";

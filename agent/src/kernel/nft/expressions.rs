@@ -8,10 +8,10 @@ use std::sync::Mutex;
 use nftnl::nftnl_sys::*;
 use nix::libc::{self, IFNAMSIZ};
 
+use crate::config::{DevicePattern, Proxy};
 use crate::desired::{Field, Header, Interval, Rule, State, Step, Word};
 use crate::kernel::raw::Value::{Bytes, Name, U8, U32};
 use crate::kernel::raw::{Attributes, Expression};
-use crate::settings::{DevicePattern, Proxy};
 
 /// The register that every step uses, and the four bytes after its first four.
 const REGISTER: u32 = libc::NFT_REG_1 as u32;

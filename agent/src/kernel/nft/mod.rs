@@ -15,8 +15,8 @@ pub use observe::{Counters, Kind, parse_elements};
 use super::message::{Attrs, Message};
 use super::netlink::Socket;
 use super::{Error, is};
+use crate::config::LockMode;
 use crate::desired::Ruleset;
-use crate::settings::LockMode;
 use observe::Observed;
 use ops::{Commit, Op};
 

@@ -1,0 +1,142 @@
+//! `twinat flows`: the connections that cross the tunnel, streamed from conntrack.
+
+use std::io::{self, BufWriter, Write};
+use std::net::{IpAddr, SocketAddr};
+use std::process::ExitCode;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ipnet::IpNet;
+use nat_core::{Class, Plan};
+
+use super::subject::Subject;
+use crate::cli::client::AgentArgs;
+use crate::cli::output::Format;
+use crate::config::SettingsArgs;
+use crate::desired::TUNNEL_MARK;
+use crate::flows::{Crossing, Decoder};
+use crate::kernel::conntrack::Conntrack;
+
+const EXAMPLES: &str = "\
+Examples:
+  twinat flows
+  twinat flows --address 10.250.9.1
+  twinat flows --class shoot-nodes -o json | jq -r '.[].destination.real' | sort | uniq -c";
+
+const CLASSES: [Class; 3] = [Class::ShootPods, Class::ShootServices, Class::ShootNodes];
+
+/// List the connections that cross the tunnel, with their real addresses and aliases
+///
+/// The plan is the running agent's. Without an agent it comes from the settings.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Only connections with a real address or an alias, at either end, in one of these
+    #[arg(long, value_name = "ADDR|CIDR", value_delimiter = ',', value_parser = parse_range)]
+    address: Vec<IpNet>,
+    /// Only connections to these classes
+    #[arg(long, value_delimiter = ',', value_parser = class_parser())]
+    class: Vec<Class>,
+    /// Also the tunnel's own traffic, such as the agents' probes
+    #[arg(short, long)]
+    all: bool,
+    /// How to print them
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    #[command(flatten)]
+    agent: AgentArgs,
+    #[command(flatten)]
+    settings: SettingsArgs,
+}
+
+/// Writes each connection as it comes, so the columns are as wide as the plan's addresses can be.
+struct Printer<W> {
+    out: W,
+    format: Format,
+    width: usize,
+    count: u64,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let subject = Subject::find(&args.agent, &args.settings.raw())?;
+    let settings = subject.required_settings(&args.settings)?;
+    subject.enter()?;
+    let decoder = Decoder::new(&settings.plan, settings.side);
+    let mut printer =
+        Printer::new(BufWriter::with_capacity(64 << 10, io::stdout().lock()), args.output, &settings.plan);
+    let mut printed = Ok(());
+    Conntrack::open()?.for_each(TUNNEL_MARK, |entry| {
+        if printed.is_ok() {
+            let crossing = decoder.decode(&entry.flow);
+            printed = if args.admit(&crossing) { printer.print(&crossing) } else { Ok(()) };
+        }
+    })?;
+    printed.and_then(|()| printer.finish())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn admit(&self, crossing: &Crossing) -> bool {
+        let of_class = match crossing.class {
+            Some(class) => self.class.is_empty() || self.class.contains(&class),
+            None => self.class.is_empty() && (self.all || !self.address.is_empty()),
+        };
+        of_class && (self.address.is_empty() || self.address.iter().any(|net| crossing.touches(net)))
+    }
+}
+
+impl<W: Write> Printer<W> {
+    fn new(out: W, format: Format, plan: &Plan) -> Self {
+        let has_ipv6 = plan.ranges().iter().any(|range| range.cidr.addr().is_ipv6());
+        Printer { out, format, width: if has_ipv6 { 34 } else { "255.255.255.255:65535".len() }, count: 0 }
+    }
+
+    fn print(&mut self, crossing: &Crossing) -> io::Result<()> {
+        self.count += 1;
+        if self.format == Format::Json {
+            self.out.write_all(if self.count == 1 { b"[\n" } else { b",\n" })?;
+            return Ok(serde_json::to_writer(&mut self.out, crossing)?);
+        }
+        if self.count == 1 {
+            self.row(["PROTO", "STATE", "CLASS", "SOURCE", "DESTINATION", "SOURCE-ALIAS", "DESTINATION-ALIAS"])?;
+        }
+        let Crossing { protocol, state, class, source: from, destination: to } = *crossing;
+        let (protocol, class) = (protocol.to_string(), class.map_or("-", Class::name));
+        let [from_real, to_real] = [from, to].map(|end| cell(end.real, end.port));
+        let [from_alias, to_alias] = [from, to].map(|end| cell(end.alias, end.alias_port));
+        self.row([&protocol, state, class, &from_real, &to_real, &from_alias, &to_alias])
+    }
+
+    fn row(&mut self, [protocol, state, class, from, to, from_alias, to_alias]: [&str; 7]) -> io::Result<()> {
+        let width = self.width;
+        writeln!(self.out, "{protocol:5} {state:12} {class:14} {from:width$} {to:width$} {from_alias:21} {to_alias}")
+    }
+
+    fn finish(mut self) -> io::Result<()> {
+        match (self.format, self.count) {
+            (Format::Json, 0) => writeln!(self.out, "[]")?,
+            (Format::Json, _) => writeln!(self.out, "\n]")?,
+            (Format::Table, 0) => _ = writeln!(io::stderr(), "No such connection crosses the tunnel."),
+            (Format::Table, _) => {}
+        }
+        self.out.flush()
+    }
+}
+
+fn cell(address: Option<IpAddr>, port: Option<u16>) -> String {
+    match (address, port) {
+        (Some(address), Some(port)) => SocketAddr::new(address, port).to_string(),
+        (Some(address), None) => address.to_string(),
+        (None, _) => "-".into(),
+    }
+}
+
+fn parse_range(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    let single = || text.parse().map(|address: IpAddr| address.to_canonical().into());
+    text.parse().or_else(|_| single()).map_err(|_| "write an address or a range with no port, such as 10.250.0.0/16")
+}
+
+fn class_parser() -> impl TypedValueParser<Value = Class> {
+    let class = |name: String| CLASSES.into_iter().find(|class| class.name() == name).ok_or("no such class");
+    PossibleValuesParser::new(CLASSES.map(Class::name)).try_map(class)
+}

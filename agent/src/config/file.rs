@@ -1,0 +1,137 @@
+//! The config file: one YAML or JSON mapping, with keys named as the flags.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::keys::{Key, Shape, specs};
+use super::{Origin, RawSettings};
+use crate::input::{ReadError, read_text};
+
+/// Room for the most ranges that a plan may have, all pinned, several times over.
+const MAX_BYTES: u64 = 16 << 20;
+
+pub fn read_config(path: &Path) -> Result<String, ReadError> {
+    read_text(std::fs::File::open(path)?, MAX_BYTES)
+}
+
+impl RawSettings {
+    pub fn from_file(path: &Path) -> Self {
+        let name = path.display().to_string();
+        match read_config(path) {
+            Ok(text) => RawSettings::from_text(&name, &text),
+            Err(error) => RawSettings::unreadable(&name, error),
+        }
+    }
+
+    /// Parses text in the config file's format. `name` stands for it in messages.
+    pub fn from_text(name: &str, text: &str) -> Self {
+        let mut options = serde_saphyr::Options::default();
+        // `lock-table: off` is a word, not YAML 1.1's boolean.
+        options.strict_booleans = true;
+        options.with_snippet = false;
+        let documents: Vec<Value> = match serde_saphyr::from_str_multiple_with_options(text, options) {
+            Ok(documents) => documents,
+            Err(error) => {
+                let cause = lookalike(text).unwrap_or_else(|| format!("it is not valid YAML or JSON: {error}"));
+                return RawSettings::unreadable(name, cause);
+            }
+        };
+        let mut documents = documents.into_iter().filter(|document| !document.is_null());
+        let mapping = match (documents.next(), documents.next()) {
+            (None, _) => Default::default(),
+            (Some(Value::Object(mapping)), None) => mapping,
+            (_, None) => {
+                let cause = lookalike(text).unwrap_or("it is not a mapping; write lines such as `side: seed`".into());
+                return RawSettings::unreadable(name, cause);
+            }
+            (_, Some(_)) => return RawSettings::unreadable(name, "it holds several YAML documents; keep one"),
+        };
+
+        let mut raw = RawSettings::default();
+        for (word, value) in mapping {
+            let Some(spec) = specs().find(|spec| spec.name == word) else {
+                raw.faults.push(format!("{name}: unknown key {word:?}; {}", suggest(&word)));
+                continue;
+            };
+            match words(spec.key, value) {
+                Some(words) => raw.set(spec.key, Origin::File(name.into()), words),
+                None if spec.shape == Shape::List => {
+                    raw.faults.push(format!("{word} (in {name}): it is nested; write a list of {}", spec.value));
+                }
+                None => raw.faults.push(format!("{word} (in {name}): it takes one value; write {}", spec.value)),
+            }
+        }
+        raw
+    }
+
+    /// The settings in the config file's format.
+    pub fn to_config(&self) -> String {
+        // A JSON string is a YAML string too, and is never taken for a number, an alias or a flow sequence.
+        let quoted = |word: &String| match word.chars().all(|c| c.is_ascii_alphanumeric() || "-./=".contains(c)) {
+            true => word.clone(),
+            false => Value::from(word.as_str()).to_string(),
+        };
+        let mut text = String::new();
+        for (key, words) in self.entries() {
+            if key.spec().shape == Shape::List {
+                text += &format!("{key}:\n");
+                text.extend(words.iter().map(|word| format!("  - {}\n", quoted(word))));
+            } else {
+                text.extend(words.iter().map(|word| format!("{key}: {}\n", quoted(word))));
+            }
+        }
+        text
+    }
+
+    /// The same as JSON, which a config file may be too.
+    pub fn to_json(&self) -> Value {
+        let value = |key: Key, words: &[String]| match key.spec().shape {
+            Shape::List => Value::from(words),
+            Shape::One | Shape::Switch => Value::from(words.last().cloned()),
+        };
+        self.entries().map(|(key, words)| (key.to_string(), value(key, words))).collect()
+    }
+
+    pub(crate) fn unreadable(name: &str, cause: impl std::fmt::Display) -> Self {
+        RawSettings {
+            faults: vec![format!("cannot use the config {name}: {cause}")],
+            incomplete: true,
+            ..RawSettings::default()
+        }
+    }
+}
+
+fn words(key: Key, value: Value) -> Option<Vec<String>> {
+    let scalar = |value| match value {
+        Value::Null => Some(String::new()),
+        Value::String(text) => Some(text),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        Value::Array(_) | Value::Object(_) => None,
+    };
+    match value {
+        Value::Array(items) if key.spec().shape == Shape::List => items.into_iter().map(scalar).collect(),
+        Value::Object(pools) if key == Key::Pool => {
+            pools.into_iter().map(|(class, pool)| Some(format!("{class}={}", scalar(pool)?))).collect()
+        }
+        value => Some(vec![scalar(value)?]),
+    }
+}
+
+/// What looks right in an editor, and makes the parser complain of something else.
+fn lookalike(text: &str) -> Option<String> {
+    (1..).zip(text.lines()).find_map(|(number, line)| match line.split('#').next()?.trim_start_matches([' ', '\t']) {
+        code if code.starts_with("//") => Some(format!("line {number} starts with //; a comment starts with #")),
+        code if code.contains('\u{a0}') => Some(format!("line {number} holds a no-break space; use a plain one")),
+        _ => None,
+    })
+}
+
+fn suggest(word: &str) -> String {
+    let word: String = word.chars().take(64).collect::<String>().to_lowercase();
+    let nearest = specs().map(|spec| (strsim::jaro_winkler(&word, spec.name), spec.name));
+    match nearest.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, name)) if likeness > 0.6 => format!("did you mean {name:?}?"),
+        _ => "keys are named as the flags of `twinat run --help`".into(),
+    }
+}

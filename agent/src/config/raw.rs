@@ -1,0 +1,147 @@
+//! Settings as the user wrote them, each with the place it came from.
+
+use std::collections::BTreeMap;
+
+use nat_core::{Class, Compat, MAX_RANGES, Request};
+
+use super::keys::{Key, Shape, specs};
+use super::values::Value;
+
+/// Where a value was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Flag,
+    Variable,
+    /// A config file or an annotation, by name.
+    File(String),
+    Manifests,
+    /// One of vpn2's variables, by name.
+    Vpn2(&'static str),
+}
+
+/// Unparsed settings from one source, or from several laid over each other.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RawSettings {
+    pub(super) entries: BTreeMap<Key, Entry>,
+    /// Faults of a source as a whole, such as an unknown key.
+    pub(super) faults: Vec<String>,
+    /// A source could not be read, so it is unknown which settings are missing.
+    pub(super) incomplete: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub origin: Origin,
+    pub values: Vec<String>,
+    /// The value was to be one of vpn2's booleans, and is not.
+    pub not_boolean: bool,
+}
+
+impl RawSettings {
+    /// The `TWINAT_*` variables.
+    pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let mut raw = RawSettings::default();
+        for spec in specs() {
+            raw.set(spec.key, Origin::Variable, variable(&spec.variable()));
+        }
+        raw
+    }
+
+    /// The variables that Gardener sets for vpn2.
+    pub fn from_vpn2(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let mut raw = RawSettings::default();
+        for (name, class) in [
+            ("SEED_POD_NETWORK", Class::SeedPods),
+            ("SHOOT_POD_NETWORKS", Class::ShootPods),
+            ("SHOOT_SERVICE_NETWORKS", Class::ShootServices),
+            ("SHOOT_NODE_NETWORKS", Class::ShootNodes),
+        ] {
+            raw.set(Key::Ranges(class), Origin::Vpn2(name), variable(name));
+        }
+        for (name, key, yes, no) in
+            [("IS_HA", Key::Topology, "ha", "non-ha"), ("IS_SHOOT_CLIENT", Key::Side, "shoot", "seed")]
+        {
+            raw.set(key, Origin::Vpn2(name), variable(name));
+            if let Some(entry) = raw.entries.get_mut(&key) {
+                match bool::parse(&entry.values[0]) {
+                    Ok(set) => entry.values = vec![if set { yes } else { no }.into()],
+                    Err(_) => entry.not_boolean = true,
+                }
+            }
+        }
+        raw
+    }
+
+    /// The ranges and topology that Gardener manifests describe.
+    pub fn from_manifests(request: &Request) -> Self {
+        let mut raw = RawSettings::default();
+        for class in Class::ALL {
+            let ranges = request.ranges.iter().filter(|&&(of, _)| of == class).map(|(_, range)| range.to_string());
+            raw.set(Key::Ranges(class), Origin::Manifests, ranges);
+        }
+        raw.set(Key::Topology, Origin::Manifests, [request.topology.to_string()]);
+        raw
+    }
+
+    /// Sets one key. Empty values are left out, and a key with none stays unset.
+    pub fn set(&mut self, key: Key, origin: Origin, values: impl IntoIterator<Item = impl AsRef<str>>) {
+        let is_list = key.spec().shape == Shape::List;
+        let mut words = Vec::new();
+        for value in values {
+            let parts = value.as_ref().split(|c| is_list && matches!(c, ',' | '\n')).map(str::trim);
+            // One past the limit shows that it was passed.
+            let room = MAX_RANGES + 1 - words.len();
+            words.extend(parts.filter(|part| !part.is_empty()).take(room).map(String::from));
+            if words.len() > MAX_RANGES {
+                break;
+            }
+        }
+        if !words.is_empty() {
+            self.entries.insert(key, Entry { origin, values: words, not_boolean: false });
+        }
+    }
+
+    /// Key by key, keeps what `self` has and takes the rest from `fallback`.
+    pub fn over(mut self, fallback: RawSettings) -> RawSettings {
+        for (key, entry) in fallback.entries {
+            self.entries.entry(key).or_insert(entry);
+        }
+        self.faults.extend(fallback.faults);
+        self.incomplete |= fallback.incomplete;
+        self
+    }
+
+    /// The same settings, for use where they come from a file. The default of `compat` depends on their origin.
+    pub fn portable(&self, compat: Compat) -> RawSettings {
+        let mut raw = self.clone();
+        raw.set(Key::Compat, Origin::Flag, [compat.to_string()]);
+        raw
+    }
+
+    /// Adds a fault of the source as a whole.
+    pub fn with_fault(mut self, fault: String) -> RawSettings {
+        self.faults.push(fault);
+        self
+    }
+
+    /// Every key that is set, with its values.
+    pub fn entries(&self) -> impl Iterator<Item = (Key, &[String])> {
+        self.entries.iter().map(|(&key, entry)| (key, &entry.values[..]))
+    }
+
+    /// Whether the user tried to describe a plan. If not, a command may ask the running agent for one.
+    pub fn has_ranges(&self) -> bool {
+        !self.faults.is_empty() || self.entries.keys().any(|key| matches!(key, Key::Ranges(_)))
+    }
+
+    /// The setting as the user named it, for messages.
+    pub(super) fn name_of(&self, key: Key) -> String {
+        match self.entries.get(&key).map(|entry| &entry.origin) {
+            None | Some(Origin::Flag) => format!("--{key}"),
+            Some(Origin::Variable) => format!("{key} (from {})", key.spec().variable()),
+            Some(Origin::Vpn2(name)) => format!("{key} (from {name})"),
+            Some(Origin::File(name)) => format!("{key} (in {name})"),
+            Some(Origin::Manifests) => format!("{key} (from the manifests)"),
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! Turns what the user wrote into typed settings, and gathers every fault on the way.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use nat_core::{Class, Compat, MAX_RANGES, Plan, Problem, ProblemKind, Request, Side, Subject, Topology};
+
+use super::values::Value;
+use super::{
+    DevicePattern, Key, LockMode, LogFormat, MAX_PATHS, OnMismatch, Origin, PathSpec, Peers, Planned, Proxy,
+    RawSettings, RouteMode, Settings,
+};
+use crate::input::BadInput;
+
+/// The group that Gardener runs Envoy with.
+const ENVOY_GID: u32 = 31415;
+/// More faults than this are counted, not printed.
+const MAX_FAULTS: usize = 100;
+
+impl RawSettings {
+    /// The plan alone. The other settings are checked, but none is required.
+    pub fn plan(&self) -> Result<Planned, BadInput> {
+        let mut reader = Reader { raw: self, faults: self.faults.clone() };
+        let (request, plan) = reader.plan();
+        reader.end(&request, plan.clone(), false);
+        reader.finish(plan.map(|plan| Planned { request, plan }))
+    }
+
+    /// The plan, and which end this is.
+    pub fn plan_for_side(&self) -> Result<(Planned, Side), BadInput> {
+        let mut reader = Reader { raw: self, faults: self.faults.clone() };
+        let (request, plan) = reader.plan();
+        reader.require_side();
+        let side = reader.end(&request, plan.clone(), false).map(|settings| settings.side);
+        reader.finish(plan.map(|plan| Planned { request, plan }).zip(side))
+    }
+
+    /// Everything that one end needs.
+    pub fn settings(&self) -> Result<Settings, BadInput> {
+        let mut reader = Reader { raw: self, faults: self.faults.clone() };
+        let (request, plan) = reader.plan();
+        reader.require_side();
+        let settings = reader.end(&request, plan, true);
+        reader.finish(settings)
+    }
+}
+
+struct Reader<'a> {
+    raw: &'a RawSettings,
+    faults: Vec<String>,
+}
+
+impl Reader<'_> {
+    fn plan(&mut self) -> (Request, Option<Plan>) {
+        let mut request = Request::default();
+        for class in Class::ALL {
+            request.ranges.extend(self.list(Key::Ranges(class)).into_iter().map(|range| (class, range)));
+        }
+        let mut pools = BTreeMap::new();
+        for (class, pool) in self.list::<(Class, _)>(Key::Pool) {
+            if let Some(other) = pools.insert(class, pool).filter(|&other| other != pool) {
+                self.refuse(Key::Pool, &format!("{class}={pool}"), format!("it is also moved to {other}; keep one"));
+            }
+        }
+        let from_gardener =
+            self.raw.entries.iter().any(|(key, entry)| {
+                matches!((key, &entry.origin), (Key::Ranges(_), Origin::Vpn2(_) | Origin::Manifests))
+            });
+        request.pools = pools;
+        request.topology = self.one(Key::Topology).unwrap_or_default();
+        request.translate = self.one(Key::Translate).unwrap_or_default();
+        request.compat = self.one(Key::Compat).unwrap_or(if from_gardener { Compat::Vpn2 } else { Compat::None });
+        let plan = Plan::new(&request).map_err(|problems| problems.iter().for_each(|problem| self.report(problem)));
+        (request, plan.ok())
+    }
+
+    fn require_side(&mut self) {
+        if !self.raw.incomplete && !self.is_set(Key::Side) {
+            self.refuse(Key::Side, "", "it is not given; say which end this is, seed or shoot");
+        }
+    }
+
+    fn end(&mut self, request: &Request, plan: Option<Plan>, required: bool) -> Option<Settings> {
+        let required = required && !self.raw.incomplete;
+        let side = self.one(Key::Side);
+        let paths = self.paths(side);
+        let tunnels = self.tunnels(request, &paths, required);
+        let seconds = Duration::from_secs;
+        let millis = Duration::from_millis;
+        let proxy = self.proxy();
+        let peers = self.peers();
+        let routes = self.one(Key::Routes).unwrap_or(RouteMode::Manage);
+        let mss = self.within(Key::Mss, 88..=65495u32).map(|mss| mss as u16);
+        let path_interval = self.within(Key::PathInterval, millis(10)..=seconds(60)).unwrap_or(millis(100));
+        let path_misses = self.within(Key::PathMisses, 1..=1000).unwrap_or(3);
+        let learn_timeout = self.within(Key::LearnTimeout, seconds(2)..=seconds(604_800)).unwrap_or(seconds(600));
+        let probe_port = self.within(Key::ProbePort, 1..=65535u32).unwrap_or(9471) as u16;
+        let on_mismatch = self.one(Key::OnMismatch).unwrap_or(OnMismatch::Drop);
+        let lock = self.one(Key::LockTable).unwrap_or(LockMode::Auto);
+        let resync_interval = self.within(Key::ResyncInterval, millis(100)..=seconds(86_400)).unwrap_or(seconds(30));
+        let set_sysctls = self.one(Key::SetSysctls).unwrap_or(false);
+        let listen = self.one(Key::Listen).unwrap_or(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), 9470));
+        let log_format = self.one(Key::LogFormat).unwrap_or(LogFormat::Text);
+        let log_level = self.one(Key::LogLevel).unwrap_or(tracing::Level::INFO);
+        Some(Settings {
+            side: side?,
+            plan: plan?,
+            topology: request.topology,
+            compat: request.compat,
+            tunnels,
+            routes,
+            mss,
+            proxy,
+            paths,
+            path_interval,
+            path_misses,
+            learn_timeout,
+            peers,
+            probe_port,
+            on_mismatch,
+            lock,
+            resync_interval,
+            set_sysctls,
+            listen,
+            log_format,
+            log_level,
+        })
+    }
+
+    fn paths(&mut self, side: Option<Side>) -> Vec<PathSpec> {
+        let paths: Vec<PathSpec> = self.few(Key::Path);
+        if side == Some(Side::Shoot) && !paths.is_empty() {
+            self.refuse(Key::Path, "", "only the seed end has paths; name the shoot end's devices with --tunnel");
+        }
+        paths
+    }
+
+    fn tunnels(&mut self, request: &Request, paths: &[PathSpec], required: bool) -> Vec<DevicePattern> {
+        let mut tunnels: Vec<DevicePattern> = self.few(Key::Tunnel);
+        // A path that were no tunnel would be an unguarded way in.
+        for path in paths {
+            if !tunnels.iter().any(|tunnel| tunnel.matches(path.device.stem())) {
+                tunnels.push(path.device.clone());
+            }
+        }
+        if !self.is_set(Key::Tunnel) && !self.is_set(Key::Path) {
+            match (request.topology, request.compat) {
+                (Topology::NonHa, _) => tunnels.push(DevicePattern::fixed("tun0")),
+                (Topology::Ha, Compat::Vpn2) => tunnels.push(DevicePattern::fixed("bond0*")),
+                (Topology::Ha, Compat::None) if required => {
+                    let remedy = "name the devices, as in --tunnel tap0 --tunnel tap1, or give --path at the seed end";
+                    self.refuse(Key::Tunnel, "", format!("HA has no default device; {remedy}"));
+                }
+                (Topology::Ha, Compat::None) => {}
+            }
+        }
+        tunnels
+    }
+
+    fn proxy(&mut self) -> Vec<Proxy> {
+        let mut proxy: Vec<_> = self.few(Key::ProxyGid).into_iter().map(Proxy::Gid).collect();
+        proxy.extend(self.few(Key::ProxyUid).into_iter().map(Proxy::Uid));
+        proxy.extend(self.few(Key::ProxyMark).into_iter().map(Proxy::Mark));
+        if proxy.contains(&Proxy::Mark(0)) {
+            self.refuse(Key::ProxyMark, "0", "every unmarked packet has it; choose another mark");
+        }
+        if proxy.is_empty() { vec![Proxy::Gid(ENVOY_GID)] } else { proxy }
+    }
+
+    fn peers(&mut self) -> Peers {
+        match self.raw.entries.get(&Key::Peer).map(|entry| &entry.values[..]) {
+            None => Peers::Guess,
+            Some([word]) if word.eq_ignore_ascii_case("none") => Peers::None,
+            Some(_) => Peers::At(self.few::<IpAddr>(Key::Peer)),
+        }
+    }
+
+    fn list<T: Value>(&mut self, key: Key) -> Vec<T> {
+        let Some(entry) = self.raw.entries.get(&key) else { return Vec::new() };
+        if entry.values.len() > MAX_RANGES {
+            self.refuse(key, "", format!("more than {MAX_RANGES} values are given; merge neighbouring ranges"));
+            return Vec::new();
+        }
+        let parse = |text: &String| match entry.not_boolean {
+            true => Err("not a boolean; write true or false".into()),
+            false => T::parse(text),
+        };
+        entry.values.iter().filter_map(|text| parse(text).map_err(|cause| self.refuse(key, text, cause)).ok()).collect()
+    }
+
+    /// A short list without repeats.
+    fn few<T: Value + PartialEq>(&mut self, key: Key) -> Vec<T> {
+        let mut distinct = Vec::new();
+        for value in self.list(key) {
+            if !distinct.contains(&value) {
+                distinct.push(value);
+            }
+            if distinct.len() > MAX_PATHS {
+                self.refuse(key, "", format!("more than {MAX_PATHS} values are given; give at most that many"));
+                break;
+            }
+        }
+        distinct
+    }
+
+    fn one<T: Value>(&mut self, key: Key) -> Option<T> {
+        self.list(key).pop()
+    }
+
+    fn within<T: Value + PartialOrd + Debug>(&mut self, key: Key, bounds: RangeInclusive<T>) -> Option<T> {
+        let value = self.one(key)?;
+        if !bounds.contains(&value) {
+            let cause = format!("it is out of range; use {:?} to {:?}", bounds.start(), bounds.end());
+            self.refuse(key, &format!("{value:?}"), cause);
+            return None;
+        }
+        Some(value)
+    }
+
+    fn is_set(&self, key: Key) -> bool {
+        self.raw.entries.contains_key(&key)
+    }
+
+    fn report(&mut self, problem: &Problem) {
+        let key = match problem.subject {
+            Subject::Ranges(class) => Key::Ranges(class),
+            Subject::Translate => Key::Translate,
+            _ => Key::Pool,
+        };
+        // A range that did not parse has its own fault, and is not missing as well.
+        let tried = |side: Side| match side {
+            Side::Seed => self.is_set(key),
+            Side::Shoot => Class::ALL.iter().any(|&class| class.side() == side && self.is_set(Key::Ranges(class))),
+        };
+        if let (ProblemKind::Missing, Key::Ranges(class)) = (problem.kind, key)
+            && (self.raw.incomplete || tried(class.side()))
+        {
+            return;
+        }
+        self.refuse(key, &problem.value, format!("{}; {}", problem.cause, problem.remedy));
+    }
+
+    fn refuse(&mut self, key: Key, value: &str, cause: impl AsRef<str>) {
+        let value = match value.char_indices().nth(100) {
+            Some((cut, _)) => format!(" \"{}...\"", &value[..cut]),
+            None if value.is_empty() => String::new(),
+            None => format!(" \"{value}\""),
+        };
+        self.faults.push(format!("{}{value}: {}", self.raw.name_of(key), cause.as_ref()));
+    }
+
+    fn finish<T>(mut self, value: Option<T>) -> Result<T, BadInput> {
+        if let Some(more) = self.faults.len().checked_sub(MAX_FAULTS).filter(|&more| more > 0) {
+            self.faults.truncate(MAX_FAULTS);
+            self.faults.push(format!("and {more} more faults"));
+        }
+        value.filter(|_| self.faults.is_empty()).ok_or(BadInput(self.faults))
+    }
+}

@@ -1,0 +1,3 @@
+//! Kubernetes: what a VPN pod is and needs, and the agent that serves all such pods of a node.
+
+pub mod node;

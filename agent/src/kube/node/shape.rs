@@ -1,0 +1,239 @@
+//! What a pod's containers and annotation say about its end of the tunnel.
+
+use std::cell::RefCell;
+
+use nat_core::Side;
+use serde_saphyr::budget::{Budget, EnforcingPolicy, check_yaml_budget};
+
+use super::pod::{CONFIG_ANNOTATION, Pod};
+use crate::config::{Key, Origin, RawSettings, Value};
+use crate::daemon::Config;
+use crate::input::BadInput;
+
+/// The most in the annotation or in one variable: about 1,000 ranges. All pods share the agent's memory.
+const MAX_BYTES: usize = 16 << 10;
+
+/// Why a pod is never programmed. It holds for the pod's life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exemption {
+    HostNetwork,
+    /// Taking the namespace first would keep that container, and so the pod, from starting.
+    Sidecar,
+    HaServer,
+    NoVpnClient,
+}
+
+impl Exemption {
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let is_ha = || values(pod, "IS_HA").any(|(_, value)| bool::parse(value) == Ok(true));
+        let cases = [
+            (Self::HostNetwork, pod.spec.host_network),
+            (Self::Sidecar, runs(pod, "twinat")),
+            (Self::HaServer, runs(pod, "vpn-seed-server") && is_ha()),
+            (Self::NoVpnClient, runs(pod, "kube-apiserver") && !runs_one_of(pod, "vpn-client")),
+        ];
+        cases.into_iter().find_map(|(exemption, applies)| applies.then_some(exemption))
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::HostNetwork => "it has hostNetwork, and the node's own network namespace is never programmed",
+            Self::Sidecar => "it has a twinat container of its own",
+            Self::HaServer => "an HA VPN server never translates",
+            Self::NoVpnClient => "a kube-apiserver without VPN clients never translates",
+        }
+    }
+}
+
+/// The annotation, over vpn2's variables, over the side that the containers' names imply.
+pub fn config(pod: &Pod) -> Result<Config, BadInput> {
+    let mut annotation = pod.annotation().map(annotation).unwrap_or_default();
+    let keys: Vec<_> = annotation.entries().map(|(key, _)| key).collect();
+    for key in keys.iter().filter(|key| key.is_process_wide()) {
+        let fault = format!("{key} (in {CONFIG_ANNOTATION}): it belongs to the node agent, not to a pod; remove it");
+        annotation = annotation.with_fault(fault);
+    }
+    let raw = annotation.over(variables(pod, &keys)).over(side(pod));
+    match raw.has_ranges() {
+        true => Config::new(raw),
+        false => Err(BadInput::new(format!(
+            "no container has vpn2's variables; give the side and the ranges in the annotation {CONFIG_ANNOTATION}"
+        ))),
+    }
+}
+
+/// The pod's own `KUBERNETES_SERVICE_HOST`, or else the cluster's.
+pub fn api_server(pod: &Pod) -> Option<String> {
+    const NAME: &str = "KUBERNETES_SERVICE_HOST";
+    values(pod, NAME).next().map(|(_, host)| host.into()).or_else(|| std::env::var(NAME).ok())
+}
+
+fn annotation(text: &str) -> RawSettings {
+    let refuse = |cause| RawSettings::unreadable(CONFIG_ANNOTATION, cause);
+    if text.len() > MAX_BYTES {
+        return refuse(too_long());
+    }
+    // Aliases would multiply the size.
+    let mut budget = Budget::default();
+    budget.max_aliases = 0;
+    match check_yaml_budget(text, budget, EnforcingPolicy::AllContent) {
+        Ok(report) if report.aliases > 0 => refuse("it has a YAML alias; write the value out".into()),
+        Ok(report) if report.breached.is_some() => refuse("it is too complex; write lines such as `side: seed`".into()),
+        _ => RawSettings::from_text(CONFIG_ANNOTATION, text),
+    }
+}
+
+fn too_long() -> String {
+    format!("it is longer than the limit of {} KiB", MAX_BYTES >> 10)
+}
+
+/// A variable that cannot be known is a fault, unless the annotation replaces it: a plan without it would be wrong.
+fn variables(pod: &Pod, replaced: &[Key]) -> RawSettings {
+    let faults = RefCell::new(Vec::new());
+    let raw = RawSettings::from_vpn2(|name| {
+        let alone = RawSettings::from_vpn2(|other| (other == name).then(|| "true".into()));
+        let (key, _) = alone.entries().next()?;
+        let value = variable(pod, name).unwrap_or_else(|cause| {
+            let fault = format!("{name}: {cause}; give {key} in the annotation {CONFIG_ANNOTATION}");
+            faults.borrow_mut().extend((!replaced.contains(&key)).then_some(fault));
+            None
+        });
+        value.map(String::from)
+    });
+    faults.into_inner().into_iter().fold(raw, RawSettings::with_fault)
+}
+
+fn variable<'a>(pod: &'a Pod, name: &'a str) -> Result<Option<&'a str>, String> {
+    if let Some(container) = pod.containers().find(|of| of.variable(name).is_some_and(|v| v.value_from.is_some())) {
+        return Err(format!("the container {} has it from valueFrom, which twinat does not read", container.name));
+    }
+    let mut values = values(pod, name);
+    let Some((first, value)) = values.next() else { return Ok(None) };
+    match values.find(|&(_, other)| other != value) {
+        Some((second, _)) => Err(format!("the containers {first} and {second} have different values")),
+        None if value.len() > MAX_BYTES => Err(too_long()),
+        None => Ok(Some(value)),
+    }
+}
+
+/// Each container that sets the variable, with the value. Empty means unset.
+fn values<'a>(pod: &'a Pod, name: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let all = pod.containers().filter_map(move |of| Some((of.name.as_str(), of.variable(name)?.value.trim())));
+    all.filter(|(_, value)| !value.is_empty())
+}
+
+fn side(pod: &Pod) -> RawSettings {
+    let side = match (runs(pod, "vpn-seed-server") || runs(pod, "kube-apiserver"), runs_one_of(pod, "vpn-shoot")) {
+        (true, false) => Some(Side::Seed),
+        (false, true) => Some(Side::Shoot),
+        _ => None,
+    };
+    let mut raw = RawSettings::default();
+    raw.set(Key::Side, Origin::Vpn2("the containers' names"), side.map(|side| side.to_string()));
+    raw
+}
+
+fn runs(pod: &Pod, name: &str) -> bool {
+    pod.containers().any(|container| container.name == name)
+}
+
+fn runs_one_of(pod: &Pod, prefix: &str) -> bool {
+    pod.containers().any(|container| container.name.starts_with(prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    use nat_core::{Compat, Topology};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const RANGES: [(&str, &str); 2] = [("SEED_POD_NETWORK", "10.1.0.0/16"), ("SHOOT_POD_NETWORKS", "10.1.0.0/16")];
+
+    fn container(name: &str, more: &[(&str, &str)]) -> Value {
+        let env: Vec<_> =
+            RANGES.iter().chain(more).map(|(name, value)| json!({"name": name, "value": value})).collect();
+        json!({"name": name, "env": env})
+    }
+
+    fn pod(containers: &[Value], annotation: &str) -> Pod {
+        let metadata = json!({"annotations": {CONFIG_ANNOTATION: annotation}});
+        serde_json::from_value(json!({"metadata": metadata, "spec": {"containers": containers}})).unwrap()
+    }
+
+    fn faults(pod: &Pod) -> String {
+        config(pod).unwrap_err().0.join("\n")
+    }
+
+    #[test]
+    fn gardeners_pods_need_no_annotation() {
+        let (ha, shoot) = (("IS_HA", "true"), ("IS_SHOOT_CLIENT", "true"));
+        let api_server = json!({"name": "kube-apiserver"});
+        for (containers, expected) in [
+            (vec![container("vpn-seed-server", &[])], Ok((Side::Seed, Topology::NonHa))),
+            (vec![container("vpn-shoot", &[shoot])], Ok((Side::Shoot, Topology::NonHa))),
+            (vec![container("vpn-shoot-s0", &[shoot, ha])], Ok((Side::Shoot, Topology::Ha))),
+            (vec![api_server.clone(), container("vpn-client-0", &[ha])], Ok((Side::Seed, Topology::Ha))),
+            (vec![container("vpn-seed-server", &[ha])], Err(Exemption::HaServer)),
+            (vec![api_server], Err(Exemption::NoVpnClient)),
+            (vec![container("vpn-shoot", &[shoot]), container("twinat", &[])], Err(Exemption::Sidecar)),
+        ] {
+            let pod = pod(&containers, "");
+            let found = Exemption::of(&pod).map_or_else(|| Ok(config(&pod).unwrap().settings), Err);
+            assert!(found.iter().all(|settings| settings.compat == Compat::Vpn2));
+            assert_eq!(found.map(|settings| (settings.side, settings.topology)), expected, "{containers:?}");
+        }
+    }
+
+    #[test]
+    fn the_side_of_an_unknown_pod_is_not_guessed() {
+        assert!(faults(&pod(&[container("openvpn", &[])], "")).contains("side"));
+        assert_eq!(config(&pod(&[container("openvpn", &[])], "side: shoot")).unwrap().settings.side, Side::Shoot);
+        assert!(faults(&pod(&[json!({"name": "web"})], "")).contains("no container has vpn2's variables"));
+    }
+
+    #[test]
+    fn the_annotation_replaces_only_its_own_keys() {
+        let pod = pod(&[container("vpn-seed-server", &[])], "\u{feff}shoot-pods:\r\n- 10.2.0.0/16\r\n");
+        let settings = config(&pod).unwrap().settings;
+        let reals: Vec<_> = settings.plan.mappings().iter().map(|mapping| mapping.real.to_string()).collect();
+        assert_eq!(reals, ["10.1.0.0/16", "10.2.0.0/16"]);
+    }
+
+    #[test]
+    fn an_annotation_names_nothing_outside_its_namespace() {
+        for (text, word) in [
+            ("listen: 127.0.0.1:1", "belongs to the node agent"),
+            ("log-level: trace", "belongs to the node agent"),
+            ("config: other.yaml", "unknown key"),
+            ("tunnel: ../all", "tunnel"),
+        ] {
+            assert!(faults(&pod(&[container("vpn-seed-server", &[])], text)).contains(word), "{text}");
+        }
+    }
+
+    #[test]
+    fn one_pod_cannot_take_much_memory() {
+        let server = |nodes: &str| [container("vpn-seed-server", &[("SHOOT_NODE_NETWORKS", nodes)])];
+        let ranges =
+            |count: u32| (0..count).map(|at| format!("10.2.{}.{}/30,", at / 64, at % 64 * 4)).collect::<String>();
+        assert!(config(&pod(&server(&ranges(1000)), &format!("shoot-services: {}", ranges(1000)))).is_ok());
+        assert!(faults(&pod(&server(&ranges(2000)), "")).contains("16 KiB"));
+        assert!(faults(&pod(&server(""), &format!("shoot-services: {}", ranges(2000)))).contains("16 KiB"));
+        for text in ["shoot-nodes: [&a 10.2.0.0/16, *a]", "\u{feff}&a shoot-nodes: [*a]", "a: &a b\nc: *a\nd: ["] {
+            assert!(faults(&pod(&server(""), text)).contains("alias"), "{text}");
+        }
+        assert!(config(&pod(&server(""), "tunnel: tun*")).is_ok());
+    }
+
+    #[test]
+    fn a_variable_that_cannot_be_known_needs_the_annotation() {
+        let indirect = json!({"name": "b", "env": [{"name": "SHOOT_NODE_NETWORKS", "valueFrom": {"fieldRef": {}}}]});
+        let differing = container("b", &[("SHOOT_NODE_NETWORKS", "10.3.0.0/16")]);
+        for (other, word) in [(indirect, "valueFrom"), (differing, "different values")] {
+            let containers = [container("vpn-seed-server", &[("SHOOT_NODE_NETWORKS", "10.2.0.0/16")]), other];
+            assert!(faults(&pod(&containers, "")).contains(word));
+            assert!(config(&pod(&containers, "shoot-nodes: 10.4.0.0/16")).is_ok());
+        }
+    }
+}
