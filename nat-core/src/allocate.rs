@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
-use crate::mapping::span;
+use crate::address::span;
 use crate::{Class, Mapping, Problem, ProblemKind, Subject};
 
 /// A real range without host bits, and its pin.

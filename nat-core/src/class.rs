@@ -6,6 +6,8 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
+use crate::SiteId;
+
 /// One of the two networks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -40,6 +42,17 @@ impl Side {
         match self {
             Side::Seed => Side::Shoot,
             Side::Shoot => Side::Seed,
+        }
+    }
+}
+
+/// The seed is site 0, and the shoot is site 1.
+impl From<Side> for SiteId {
+    #[inline]
+    fn from(side: Side) -> SiteId {
+        match side {
+            Side::Seed => SiteId(0),
+            Side::Shoot => SiteId(1),
         }
     }
 }

@@ -20,9 +20,13 @@
 //!
 //! A [`Translator`] also takes batches of addresses and whole IPv4 packets.
 //!
+//! Beneath it lies [`AddressPlan`], which knows only numbered *sites* and their mappings. Use it directly to join more
+//! than two networks, or to choose the aliases yourself.
+//!
 //! The crate is pure: it uses no files, sockets or clock.
 #![warn(missing_docs)]
 
+mod address;
 mod allocate;
 mod class;
 mod lookup;
@@ -33,15 +37,18 @@ mod plan;
 mod problem;
 mod range;
 mod request;
+mod sites;
 mod translator;
 mod validate;
 
+pub use address::{Alias, Real};
 pub use class::{Class, Side};
-pub use mapping::{Alias, Mapping, Real, Segment};
+pub use mapping::{Mapping, Segment};
 pub use overlap::{ClassRange, Overlap};
 pub use packet::Malformed;
 pub use plan::{Plan, PlanId, Reason};
 pub use problem::{Problem, ProblemKind, Subject};
 pub use range::{ParseRangeError, Range};
 pub use request::{Compat, MAX_RANGES, Request, Topology, Translate};
+pub use sites::{AddressPlan, InvalidMapping, SiteId, SiteMapping, SiteSegment, segments};
 pub use translator::{Direction, Translator};

@@ -8,9 +8,10 @@ use sha2::{Digest, Sha256};
 
 use crate::allocate::{Wish, allocate};
 use crate::problem::Problems;
+use crate::sites::longest_matches;
 use crate::{
     Class, ClassRange, Compat, MAX_RANGES, Mapping, Overlap, Problem, ProblemKind, Request, Segment, Side, Subject,
-    Topology, Translate, mapping, overlap, validate,
+    Topology, Translate, overlap, validate,
 };
 
 /// Go sorts up to this many elements by insertion, which keeps equal ones in order. vpn2 relies on that.
@@ -122,7 +123,9 @@ impl Plan {
 
     /// The real addresses of one side as disjoint runs in address order, each with its longest match.
     pub fn segments(&self, side: Side) -> Vec<Segment> {
-        mapping::flatten(self.mappings.iter().copied().filter(|mapping| mapping.class.side() == side).collect())
+        // The mappings are ordered by class, so of equal ranges the class that is declared first wins.
+        let of_side: Vec<_> = self.mappings.iter().copied().filter(|mapping| mapping.class.side() == side).collect();
+        longest_matches(&of_side, |mapping| mapping.real, |first, last, mapping| Segment { first, last, mapping })
     }
 
     /// What is doubtful in the request.

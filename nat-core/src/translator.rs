@@ -2,8 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use crate::lookup::{Rule, Table};
-use crate::{Alias, Mapping, Plan, Real, Side};
+use crate::lookup::Table;
+use crate::{AddressPlan, Alias, Mapping, Plan, Real, Side, SiteMapping};
 
 /// Translates addresses and packets by a plan's mappings, in both directions.
 ///
@@ -26,9 +26,8 @@ use crate::{Alias, Mapping, Plan, Real, Side};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Translator {
-    seed: Table,
-    shoot: Table,
-    aliases: Table,
+    addresses: AddressPlan,
+    /// The same mappings with their classes, ordered by alias.
     by_alias: Vec<Mapping>,
 }
 
@@ -44,28 +43,24 @@ pub enum Direction {
 impl Translator {
     /// Builds the lookup structures for a plan.
     pub fn new(plan: &Plan) -> Self {
-        let mappings = plan.mappings();
-        let to_alias = |side| {
-            let of_side = mappings.iter().filter(|mapping| mapping.class.side() == side);
-            Table::new(of_side.map(|mapping| Rule { from: mapping.real, to: mapping.alias }).collect())
-        };
-        let aliases =
-            Table::new(mappings.iter().map(|mapping| Rule { from: mapping.alias, to: mapping.real }).collect());
-        let mut by_alias = mappings.to_vec();
+        let with_site = |&Mapping { class, real, alias }| SiteMapping { site: class.side().into(), real, alias };
+        let site_mappings: Vec<_> = plan.mappings().iter().map(with_site).collect();
+        let addresses = AddressPlan::new(&site_mappings).expect("a plan's aliases are disjoint and lie in its pools");
+        let mut by_alias = plan.mappings().to_vec();
         by_alias.sort_unstable_by_key(|mapping| mapping.alias.network());
-        Translator { seed: to_alias(Side::Seed), shoot: to_alias(Side::Shoot), aliases, by_alias }
+        Translator { addresses, by_alias }
     }
 
     /// The alias of a real address of `side`. The longest prefix wins.
     #[inline]
     pub fn to_alias(&self, side: Side, real: Real) -> Option<Alias> {
-        self.table(Direction::ToAlias(side)).get(real.0).map(Alias)
+        self.addresses.to_alias(side.into(), real)
     }
 
     /// The real address that an alias stands for.
     #[inline]
     pub fn to_real(&self, alias: Alias) -> Option<Real> {
-        self.aliases.get(alias.0).map(Real)
+        self.addresses.to_real(alias)
     }
 
     /// The mapping that [`to_alias`](Self::to_alias) uses.
@@ -75,8 +70,7 @@ impl Translator {
 
     /// The mapping that [`to_real`](Self::to_real) uses.
     pub fn mapping_of_alias(&self, alias: Alias) -> Option<Mapping> {
-        let index = self.by_alias.partition_point(|mapping| mapping.alias.broadcast() < alias.0);
-        self.by_alias.get(index).copied().filter(|mapping| mapping.alias.contains(&alias.0))
+        self.addresses.position_of_alias(alias).map(|position| self.by_alias[position])
     }
 
     /// Translates each address of `input` into the same place of `output`.
@@ -109,9 +103,8 @@ impl Translator {
     #[inline]
     pub(crate) fn table(&self, direction: Direction) -> &Table {
         match direction {
-            Direction::ToAlias(Side::Seed) => &self.seed,
-            Direction::ToAlias(Side::Shoot) => &self.shoot,
-            Direction::ToReal => &self.aliases,
+            Direction::ToAlias(side) => self.addresses.alias_table(side.into()),
+            Direction::ToReal => self.addresses.real_table(),
         }
     }
 }
