@@ -1,39 +1,44 @@
-# `make help` lists the targets. A file in mk/ may add targets, and append to PACKAGES and TEST_PREREQUISITES.
+# `make help` lists the targets.
 
 CARGO ?= cargo
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 AS_ROOT := $(CURDIR)/scripts/as-root
 # Cargo builds as the caller, and runs what it built as root.
 ROOT_RUNNER := --config 'target."cfg(all())".runner = ["$(AS_ROOT)"]'
+CARGO_TEST := $(CARGO) test --locked --workspace --no-fail-fast $(ROOT_RUNNER)
 # The lab's tests mostly wait, so more of them run at once than a small machine has cores.
 TEST_THREADS ?= 4
+TEST_OPTIONS := --test-threads $(TEST_THREADS) $(TEST)
+KERNEL_TESTS ?= reach leaks isolation mtu commands lock repair coexist
+IMAGE ?= $(TARGET_DIR)/twinat.oci.tar
 
-# Debian and Ubuntu packages. `make deps` installs those that are missing.
-PACKAGES := gcc libc6-dev pkg-config libmnl-dev libnftnl-dev \
-	conntrack iproute2 iptables nftables openssl openvpn tcpdump util-linux
-TEST_PREREQUISITES := promtool
+# Debian and Ubuntu packages. Each target installs the missing ones of the group that it uses.
+BUILD_PACKAGES := gcc libc6-dev pkg-config libmnl-dev libnftnl-dev
+DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2 openssl openvpn
+LAB_PACKAGES := $(DEMO_PACKAGES) conntrack iptables nftables util-linux
+TEST_PACKAGES := $(LAB_PACKAGES) systemd tcpdump
+# The last is for its seccomp profile, which stands for RuntimeDefault in the tests.
+CLUSTER_PACKAGES := $(LAB_PACKAGES) crun umoci golang-github-containers-common
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
 .DEFAULT_GOAL := help
-.PHONY: help deps promtool build lab demo demo-ha test chaos lint bench
-
-include $(wildcard mk/*.mk)
+.PHONY: help build image package demo demo-ha lint test test-cluster test-kernel test-install chaos bench
+.PHONY: deps build-deps demo-deps lab-deps cluster-deps promtool lab
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{ printf "  %-14s %s\n", $$1, $$2 }'
 
-deps: ## Install the system packages that are missing
-	@scripts/install-packages $(PACKAGES)
-
-promtool: deps
-	@scripts/install-promtool .tools/bin
-
-build: deps ## Build target/release/twinat
+build: build-deps ## Build target/release/twinat
 	$(CARGO) build --locked --release
 
-lab: deps
-	$(CARGO) build --locked -p twinat -p twinat-lab
+image: $(if $(BINARY),,build) ## Build the OCI archive target/twinat.oci.tar, from a release build or from BINARY
+	@scripts/build-image "$(or $(BINARY),$(TARGET_DIR)/release/twinat)" "$(IMAGE)"
+
+package: build ## Build dist/twinat_VERSION_ARCHITECTURE.deb
+	@scripts/install-packages dpkg-dev
+	rm -f dist/twinat_*.deb
+	scripts/build-deb $(TARGET_DIR)/release/twinat dist
 
 demo: lab ## Watch 10.100.23.42 reach the other 10.100.23.42
 	@$(AS_ROOT) $(TARGET_DIR)/debug/demo
@@ -41,16 +46,52 @@ demo: lab ## Watch 10.100.23.42 reach the other 10.100.23.42
 demo-ha: lab ## Watch a connection outlive its VPN server
 	@$(AS_ROOT) $(TARGET_DIR)/debug/demo-ha
 
-test: deps $(TEST_PREREQUISITES) ## Run every test, or those whose name holds TEST
-	$(CARGO) build --locked --workspace --all-targets
-	$(CARGO) test --locked --workspace --no-fail-fast $(ROOT_RUNNER) -- --test-threads $(TEST_THREADS) $(TEST)
+# `--all-targets` leaves out the test targets that `make test` does not run, and `--test '*'` adds them.
+lint: build-deps ## Check the formatting, and run clippy
+	$(CARGO) fmt --all --check
+	$(CARGO) fmt --check --manifest-path tests/fuzz/Cargo.toml
+	$(CARGO) clippy --locked --workspace --all-targets --test '*' -- -D warnings
 
-chaos: lab ## Break things at random under load: FAULTS per scenario, from SEED
+test: deps promtool ## Run the tests that need no Kubernetes, or those whose name holds TEST
+	$(CARGO) build --locked --workspace --all-targets
+	$(CARGO_TEST) -- $(TEST_OPTIONS)
+
+test-cluster: cluster-deps promtool ## Test node mode, the chart and the image against a real API server. Needs micromamba
+	$(CARGO) build --locked --workspace --all-targets
+	$(CARGO_TEST) --test node --test deploy -- $(TEST_OPTIONS)
+
+test-kernel: lab-deps lab ## Run the main end-to-end tests on Debian 12's Linux 6.1, under qemu
+	@scripts/install-packages qemu-system-x86 busybox-static kmod jq
+	scripts/test-in-kernel $(KERNEL_TESTS)
+
+test-install: lab-deps package ## Carry traffic through the package, and through `cargo install` of the last commit
+	scripts/test-install dist/twinat_*.deb
+
+chaos: lab-deps lab ## Break things at random under load: FAULTS per scenario, from SEED
 	@$(AS_ROOT) $(TARGET_DIR)/debug/chaos $(or $(FAULTS),50) $(SEED)
 
-lint: deps ## Check the formatting, and run clippy
-	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets --test old_kernel -- -D warnings
-
-bench: deps ## Measure each figure beside its baseline
+bench: cluster-deps ## Measure each figure beside its baseline. Needs micromamba
+	@scripts/install-packages iperf3
 	benches/run $(BENCH)
+
+deps: ## Install the missing system packages that `make test` needs
+	@scripts/install-packages $(TEST_PACKAGES)
+
+build-deps:
+	@scripts/install-packages $(BUILD_PACKAGES)
+
+demo-deps:
+	@scripts/install-packages $(DEMO_PACKAGES)
+
+lab-deps:
+	@scripts/install-packages $(LAB_PACKAGES)
+
+cluster-deps:
+	@scripts/install-kubernetes .tools/kubernetes
+	@scripts/install-packages $(CLUSTER_PACKAGES)
+
+promtool:
+	@scripts/install-promtool .tools/bin
+
+lab: demo-deps
+	$(CARGO) build --locked -p twinat -p twinat-lab

@@ -175,6 +175,6 @@ impl Cluster {
 
 fn tool(name: &str) -> PathBuf {
     let path = repository(".tools").join(Path::new("kubernetes/bin")).join(name);
-    assert!(path.is_file(), "{} is missing: run `make kubernetes`", path.display());
+    assert!(path.is_file(), "{} is missing: run `make cluster-deps`", path.display());
     path
 }

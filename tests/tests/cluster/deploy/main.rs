@@ -1,4 +1,4 @@
-//! The files in deploy/, as a real API server, crun, promtool and systemd see them.
+//! The files in deploy/, as a real API server, crun and promtool see them.
 
 mod image;
 
@@ -101,24 +101,6 @@ fn the_components_add_a_sidecar_to_each_of_gardeners_workloads() {
 }
 
 #[test]
-fn the_alerts_pass_their_cases_and_the_dashboards_queries_parse() {
-    let (netns, cases) = (Netns::new("promtool"), "deploy/monitoring/alerts.test.yaml");
-    netns.run(&format!("promtool test rules {}", repository(cases).display()));
-    for alert in read("deploy/chart/alerts.yaml").lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
-        assert!(read(cases).contains(alert), "{alert} has no case");
-    }
-
-    let dashboard: Value = read("deploy/monitoring/dashboard.json").parse().unwrap();
-    let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
-    let queries = targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "5m"));
-    let rules: Vec<_> =
-        queries.enumerate().map(|(at, expr)| json!({"record": format!("q{at}"), "expr": expr})).collect();
-    let folder = Scratch::new();
-    let file = folder.write("rules.yaml", json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string());
-    assert!(netns.run(&format!("promtool check rules {}", file.display())).contains("19 rules found"));
-}
-
-#[test]
 fn every_metric_of_the_dashboard_and_the_alerts_is_in_a_live_scrape() {
     let (lab, node) = (Lab::builder().ha().build(), Node::new(Cluster::shared()));
     let agent = node.install(&["--set=pathEchoes=true"]).start();
@@ -139,39 +121,4 @@ fn every_metric_of_the_dashboard_and_the_alerts_is_in_a_live_scrape() {
     }
     assert_eq!(metrics.get("peer_state", &[("state", "mismatch"), ("vpn_pod", "seed-end")]), Some(0.0));
     assert_eq!(metrics.get("node_pod_condition", &[("reason", "Programmed")]), Some(3.0));
-}
-
-/// No systemd runs here, so the test plays its part: the unit's command and capabilities, another user, and the socket.
-#[test]
-fn the_systemd_unit_is_valid_and_its_command_reports_ready() {
-    let (netns, folder) = (Netns::new("gateway"), Scratch::new());
-    let unit = read("deploy/systemd/twinat.service");
-    let value = |key: &str| unit.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).unwrap();
-    let binary = twinat_binary().display().to_string();
-    let local = unit.replace("/usr/bin/twinat", &binary).replace("/bin/kill", "/bin/true");
-    let file = folder.write("twinat.service", local).display().to_string();
-    let verified = netns.try_run(&format!("systemd-analyze verify --man=no {file}"));
-    assert!(verified.succeeded() && !verified.stderr.contains("twinat.service"), "{verified:?}");
-    netns.run(&format!("systemd-analyze security --offline=true --threshold=25 {file}"));
-
-    let example = read("deploy/systemd/twinat.yaml");
-    let command = |config: &str| {
-        let capabilities = value("AmbientCapabilities").to_lowercase().replace("cap_", "+").replace(' ', ",");
-        let config = folder.write("twinat.yaml", config).display().to_string();
-        let line = value("ExecStart").replace("/usr/bin/twinat", &binary).replace("/etc/twinat/twinat.yaml", &config);
-        let mut command = netns.command("setpriv");
-        command.args(["--reuid=61000", "--regid=61000", "--clear-groups", "--no-new-privs", "--pdeathsig=keep"]);
-        command
-            .args(["--inh-caps", "--ambient-caps", "--bounding-set"].map(|flag| format!("{flag}=-all,{capabilities}")));
-        command.args(line.split(' ')).env("NOTIFY_SOCKET", folder.path().join("notify"));
-        command
-    };
-    let systemd = std::os::unix::net::UnixDatagram::bind(folder.path().join("notify")).unwrap();
-    netns.run(&format!("chmod -R a+rwX {}", folder.path().display()));
-    Outcome::of(command(&example), "").assert_fails(value("RestartPreventExitStatus").parse().unwrap(), &["side"]);
-
-    let _agent = Process::spawn("twinat", command(&example.replace("#side", "side")));
-    let mut message = [0; 64];
-    systemd.set_read_timeout(Some(patience())).and_then(|()| systemd.recv(&mut message)).unwrap();
-    assert!(message.starts_with(b"READY=1") && !netns.twinat_table().is_empty());
 }
