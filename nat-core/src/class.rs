@@ -24,9 +24,9 @@ pub enum Side {
 pub enum Class {
     /// The seed's pods: the sources of all connections.
     SeedPods,
-    /// The seed's services. They count for overlap only.
+    /// The seed's services. They get no aliases, and only help to decide whether to translate.
     SeedServices,
-    /// The seed's nodes. They count for overlap only.
+    /// The seed's nodes. They get no aliases, and only help to decide whether to translate.
     SeedNodes,
     /// The shoot's pods.
     ShootPods,

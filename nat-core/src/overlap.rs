@@ -31,21 +31,23 @@ impl fmt::Display for ClassRange {
     }
 }
 
-/// Prefixes either nest or are disjoint.
-pub(crate) fn touches(a: IpNet, b: IpNet) -> bool {
+/// Whether two ranges share an address. Prefixes cannot overlap in part, so one must then contain the other.
+pub(crate) fn overlaps(a: IpNet, b: IpNet) -> bool {
     a.contains(&b) || b.contains(&a)
 }
 
-/// Every overlapping pair from different classes, the lesser class first. `ranges` holds no duplicates.
+/// Every overlapping pair from different classes, in the order of [`Class`]. `ranges` must hold no duplicates.
 ///
-/// One sweep in address order, with a stack of the ranges that enclose the current one.
+/// This takes one pass in address order, with a stack of the ranges that enclose the current one.
 pub(crate) fn across_classes(ranges: &[ClassRange]) -> Vec<(ClassRange, ClassRange)> {
     let mut sorted = ranges.to_vec();
     sorted.sort_unstable_by_key(|range| (range.cidr.network(), range.cidr.prefix_len()));
     let mut pairs = Vec::new();
     let mut enclosing: Vec<ClassRange> = Vec::new();
     for range in sorted {
-        while enclosing.pop_if(|outer| !outer.cidr.contains(&range.cidr)).is_some() {}
+        while enclosing.last().is_some_and(|outer| !outer.cidr.contains(&range.cidr)) {
+            enclosing.pop();
+        }
         let others = enclosing.iter().filter(|outer| outer.class != range.class);
         pairs.extend(others.map(|&outer| (outer.min(range), outer.max(range))));
         enclosing.push(range);

@@ -6,7 +6,7 @@ use std::fmt;
 use ipnet::{IpNet, Ipv4Net};
 use sha2::{Digest, Sha256};
 
-use crate::allocate::{Wish, allocate};
+use crate::allocate::{RequestedRange, allocate};
 use crate::problem::Problems;
 use crate::sites::longest_matches;
 use crate::{
@@ -17,7 +17,9 @@ use crate::{
 /// Go sorts up to this many elements by insertion, which keeps equal ones in order. vpn2 relies on that.
 const VPN2_STABLE_SORT: usize = 12;
 
-/// A valid request, decided. See the [crate] documentation for an example.
+/// What follows from a valid request: whether to translate, and with which mappings.
+///
+/// See the [crate] documentation for an example.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     id: PlanId,
@@ -50,7 +52,7 @@ pub enum Reason {
 }
 
 impl Plan {
-    /// Validates a request and decides it.
+    /// Validates a request, decides whether to translate, and allocates the aliases.
     ///
     /// # Errors
     ///
@@ -86,7 +88,7 @@ impl Plan {
         Ok(Plan { id, reason, ranges, pools, overlaps, mappings, warnings: problems.warnings })
     }
 
-    /// Equal on two ends exactly when they translate alike.
+    /// Two ends have the same id exactly when they translate in the same way.
     pub fn id(&self) -> PlanId {
         self.id
     }
@@ -96,7 +98,7 @@ impl Plan {
         self.reason.translates()
     }
 
-    /// Why it does or does not.
+    /// Why the plan translates, or why it does not.
     pub fn reason(&self) -> Reason {
         self.reason
     }
@@ -106,7 +108,7 @@ impl Plan {
         &self.ranges
     }
 
-    /// The pools in force.
+    /// The pool of each class that gets aliases: the request's, or else the default.
     pub fn pools(&self) -> impl Iterator<Item = (Class, Ipv4Net)> + '_ {
         self.pools.iter().map(|(&class, &pool)| (class, pool))
     }
@@ -128,7 +130,7 @@ impl Plan {
         longest_matches(&of_side, |mapping| mapping.real, |first, last, mapping| Segment { first, last, mapping })
     }
 
-    /// What is doubtful in the request.
+    /// What is allowed in the request but may be a mistake.
     pub fn warnings(&self) -> &[Problem] {
         &self.warnings
     }
@@ -158,6 +160,7 @@ impl fmt::Display for PlanId {
     }
 }
 
+/// Returns the IPv4 overlaps between seed and shoot, which translation resolves. Reports all others as problems.
 fn find_overlaps(ranges: &[ClassRange], problems: &mut Problems) -> Vec<Overlap> {
     let mut overlaps = Vec::new();
     for (first, second) in overlap::across_classes(ranges) {
@@ -177,11 +180,12 @@ fn find_overlaps(ranges: &[ClassRange], problems: &mut Problems) -> Vec<Overlap>
 }
 
 fn decide(request: &Request, overlaps: &[Overlap], problems: &mut Problems) -> Reason {
-    let counts = |overlap: &Overlap| request.compat == Compat::None || overlap.seed.class == Class::SeedPods;
+    let triggers_translation =
+        |overlap: &Overlap| request.compat == Compat::None || overlap.seed.class == Class::SeedPods;
     match (request.translate, request.topology) {
         (Translate::Always, _) => Reason::Forced,
         (Translate::Auto, Topology::NonHa) => Reason::NonHa,
-        _ if overlaps.iter().any(counts) => Reason::Overlap,
+        _ if overlaps.iter().any(triggers_translation) => Reason::Overlap,
         _ if overlaps.is_empty() => Reason::NoOverlap,
         _ => {
             problems.warnings.extend(overlaps.iter().map(|Overlap { seed, shoot }| {
@@ -195,13 +199,13 @@ fn decide(request: &Request, overlaps: &[Overlap], problems: &mut Problems) -> R
 }
 
 fn map_class(request: &Request, class: Class, pool: Ipv4Net, problems: &mut Problems) -> Vec<Mapping> {
-    let wishes: Vec<Wish> = (request.ranges.iter().filter(|&&(of, _)| of == class))
-        .filter_map(|(_, range)| match range.net() {
-            IpNet::V4(real) => Some((real.trunc(), range.pin().map(|pin| pin.trunc()))),
-            IpNet::V6(_) => None,
-        })
-        .collect();
-    let mappings = match allocate(class, pool, &wishes) {
+    let mut ranges = Vec::new();
+    for (_, range) in request.ranges.iter().filter(|(range_class, _)| *range_class == class) {
+        if let IpNet::V4(real) = range.net() {
+            ranges.push(RequestedRange { real: real.trunc(), pin: range.pin().map(|pin| pin.trunc()) });
+        }
+    }
+    let mappings = match allocate(class, pool, &ranges) {
         Ok(mappings) => mappings,
         Err(errors) => {
             problems.errors.extend(errors);
@@ -212,13 +216,14 @@ fn map_class(request: &Request, class: Class, pool: Ipv4Net, problems: &mut Prob
     let mut warn = |cause: String, remedy| {
         problems.warnings.push(Problem::new(ProblemKind::Compat, Subject::Ranges(class), "", cause, remedy));
     };
-    let sizes: Vec<_> = wishes.iter().filter(|(_, pin)| pin.is_none()).map(|(real, _)| real.prefix_len()).collect();
+    let sizes: Vec<_> =
+        ranges.iter().filter(|range| range.pin.is_none()).map(|range| range.real.prefix_len()).collect();
     if class != Class::SeedPods && sizes.len() > VPN2_STABLE_SORT && sizes.iter().any(|&size| size != sizes[0]) {
         let cause = format!("vpn2 orders more than {VPN2_STABLE_SORT} ranges of mixed sizes in no fixed way");
         warn(cause, "if the other end is vpn2, pin the aliases as REAL=ALIAS");
     }
-    if request.compat == Compat::Vpn2 && sizes.len() < wishes.len() {
-        let unpinned: Vec<Wish> = wishes.iter().map(|&(real, _)| (real, None)).collect();
+    if request.compat == Compat::Vpn2 && sizes.len() < ranges.len() {
+        let unpinned: Vec<_> = ranges.iter().map(|&range| RequestedRange { pin: None, ..range }).collect();
         if allocate(class, pool, &unpinned).as_ref() != Ok(&mappings) {
             warn("the pins differ from the aliases that vpn2 computes".into(), "run twinat with them on both ends");
         }
@@ -235,5 +240,6 @@ fn digest(translates: bool, mappings: &[Mapping]) -> PlanId {
         hasher.update(mapping.alias.network().octets());
         hasher.update([mapping.real.prefix_len()]);
     }
-    PlanId(hasher.finalize()[..8].iter().fold(0, |id, &byte| id << 8 | u64::from(byte)))
+    let first_bytes = *hasher.finalize().first_chunk().expect("SHA-256 gives 32 bytes");
+    PlanId(u64::from_be_bytes(first_bytes))
 }

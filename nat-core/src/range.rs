@@ -95,11 +95,18 @@ impl std::error::Error for ParseRangeError {}
 
 /// Uses std's address parser, which refuses `010.0.0.1`: other tools read that as octal.
 fn parse_net(text: &str) -> Result<IpNet, ParseRangeError> {
-    let (address, length) = text.split_once('/').map_or((text, None), |(address, length)| (address, Some(length)));
+    let (address, length) = match text.split_once('/') {
+        Some((address, length)) => (address, Some(length)),
+        None => (text, None),
+    };
     let address: IpAddr = address.trim().parse().map_err(|_| ParseRangeError::Address)?;
     let Some(length) = length.map(str::trim) else {
         return Ok(address.into());
     };
-    let length = length.parse().ok().filter(|_| !length.starts_with('+'));
-    length.and_then(|length| IpNet::new(address, length).ok()).ok_or(ParseRangeError::PrefixLength)
+    // Rust's integer parser would accept a plus sign.
+    if length.starts_with('+') {
+        return Err(ParseRangeError::PrefixLength);
+    }
+    let length = length.parse().map_err(|_| ParseRangeError::PrefixLength)?;
+    IpNet::new(address, length).map_err(|_| ParseRangeError::PrefixLength)
 }

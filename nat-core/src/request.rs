@@ -15,7 +15,7 @@ pub const MAX_RANGES: usize = 65_536;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {
-    /// The ranges of both sides. Within a class, their order decides between equal sizes.
+    /// The ranges of both sides. Within a class, ranges of equal size get their aliases in this order.
     pub ranges: Vec<(Class, Range)>,
     /// Pools that differ from [`Class::default_pool`].
     pub pools: BTreeMap<Class, Ipv4Net>,
@@ -23,7 +23,7 @@ pub struct Request {
     pub topology: Topology,
     /// When to translate.
     pub translate: Translate,
-    /// Whose decisions to follow.
+    /// Which other implementation's decisions to match.
     pub compat: Compat,
 }
 
@@ -50,7 +50,7 @@ pub enum Translate {
     OnOverlap,
 }
 
-/// Whose decisions to follow.
+/// Which other implementation's decisions to match.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Compat {
     /// Every seed range counts for overlap.

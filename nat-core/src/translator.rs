@@ -36,7 +36,7 @@ pub struct Translator {
 pub enum Direction {
     /// From real addresses of this side to aliases. For a packet, the side is that of its sender.
     ToAlias(Side),
-    /// From aliases to real addresses. An alias needs no side: no two are equal.
+    /// From aliases to real addresses. No side is needed, because aliases are unique across both.
     ToReal,
 }
 
@@ -73,9 +73,9 @@ impl Translator {
         self.addresses.position_of_alias(alias).map(|position| self.by_alias[position])
     }
 
-    /// Translates each address of `input` into the same place of `output`.
+    /// Translates each address of `input` into the same position of `output`.
     ///
-    /// An address with no mapping is copied. One with a mapping always changes, since no real range touches a pool.
+    /// An address with no mapping is copied. One with a mapping always changes, since no real range overlaps a pool.
     /// Up to eight ranges are matched with AVX-512 or AVX2 where the CPU has them.
     ///
     /// ```

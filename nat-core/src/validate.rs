@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use crate::overlap::touches;
+use crate::overlap::overlaps;
 use crate::problem::Problems;
 use crate::{Class, Compat, Problem, ProblemKind, Request, Side, Subject, Translate};
 
@@ -23,16 +23,20 @@ const RESERVED: [(IpNet, &str); 10] = [
 ];
 const CLASS_E: IpNet = v4(240, 0, 4);
 
-/// The pools in force.
+/// Checks the pools that the request moves. Returns the pool of each class that gets aliases.
 pub(crate) fn pools(request: &Request, problems: &mut Problems) -> BTreeMap<Class, Ipv4Net> {
-    let in_force = |class: Class| Some((class, request.pools.get(&class).unwrap_or(&class.default_pool()?).trunc()));
-    let pools: BTreeMap<_, _> = Class::ALL.into_iter().filter_map(in_force).collect();
+    let mut pools = BTreeMap::new();
+    for class in Class::ALL {
+        if let Some(default) = class.default_pool() {
+            pools.insert(class, request.pools.get(&class).unwrap_or(&default).trunc());
+        }
+    }
     for (&class, &pool) in &request.pools {
         let problem = |kind, cause: &str, remedy: &str| {
             Problem::new(kind, Subject::Pool, format_args!("{class}={pool}"), cause, remedy)
         };
-        let clash = pools.iter().find(|&(&other, &net)| other != class && touches(net.into(), pool.into()));
-        problems.errors.extend(if request.compat == Compat::Vpn2 {
+        let clash = pools.iter().find(|&(&other, &net)| other != class && overlaps(net.into(), pool.into()));
+        let error = if request.compat == Compat::Vpn2 {
             Some(problem(ProblemKind::Compat, "vpn2 cannot move its pools", "remove it, or set compat to none"))
         } else if class.default_pool().is_none() {
             Some(problem(ProblemKind::Allocation, "this class gets no aliases", "remove it"))
@@ -44,7 +48,8 @@ pub(crate) fn pools(request: &Request, problems: &mut Problems) -> BTreeMap<Clas
             clash.map(|(other, net)| {
                 problem(ProblemKind::Overlap, &format!("it overlaps the {other} pool {net}"), "keep the pools apart")
             })
-        });
+        };
+        problems.errors.extend(error);
         if pool != pool.trunc() {
             let remedy = format!("it is read as {}", pool.trunc());
             problems.warnings.push(problem(ProblemKind::HostBits, "host bits are set", &remedy));
@@ -53,6 +58,7 @@ pub(crate) fn pools(request: &Request, problems: &mut Problems) -> BTreeMap<Clas
     pools
 }
 
+/// Checks each range for host bits, reserved addresses and a pin that it cannot have.
 pub(crate) fn ranges(request: &Request, pools: &BTreeMap<Class, Ipv4Net>, problems: &mut Problems) {
     for &(class, range) in &request.ranges {
         let problem =
@@ -65,10 +71,10 @@ pub(crate) fn ranges(request: &Request, pools: &BTreeMap<Class, Ipv4Net>, proble
         }
         if let Some(cause) = reserved(net) {
             problems.errors.push(problem(ProblemKind::Reserved, &cause, "use a range outside it"));
-        } else if let Some((owner, pool)) = pools.iter().find(|&(_, &pool)| touches(pool.into(), net)) {
+        } else if let Some((owner, pool)) = pools.iter().find(|&(_, &pool)| overlaps(pool.into(), net)) {
             let cause = format!("it touches {pool}, the pool of {owner} aliases");
             problems.errors.push(problem(ProblemKind::Reserved, &cause, "use another range, or move the pool"));
-        } else if touches(CLASS_E, net) {
+        } else if overlaps(CLASS_E, net) {
             let cause = "it lies in 240.0.0.0/4, which is reserved";
             problems.warnings.push(problem(ProblemKind::Reserved, cause, "check that every host and router takes it"));
         }
@@ -78,6 +84,7 @@ pub(crate) fn ranges(request: &Request, pools: &BTreeMap<Class, Ipv4Net>, proble
     }
 }
 
+/// Checks that the required ranges are given, and that the options go together.
 pub(crate) fn completeness(request: &Request, problems: &mut Problems) {
     let mut missing = |class, cause: &str, remedy: &str| {
         problems.errors.push(Problem::new(ProblemKind::Missing, Subject::Ranges(class), "", cause, remedy));
@@ -95,8 +102,9 @@ pub(crate) fn completeness(request: &Request, problems: &mut Problems) {
     }
 }
 
+/// The cause to report, if `net` overlaps a reserved block.
 fn reserved(net: IpNet) -> Option<String> {
-    let (block, purpose) = RESERVED.iter().find(|&&(block, _)| touches(block, net))?;
+    let (block, purpose) = RESERVED.iter().find(|&&(block, _)| overlaps(block, net))?;
     Some(format!("it touches {block} ({purpose})"))
 }
 

@@ -5,10 +5,10 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 use std::net::Ipv4Addr;
 
+use super::rule::{address, word};
 use super::scan::Scan;
-use super::{address, word};
 
-/// An instruction set. A value proves that this CPU has it.
+/// A SIMD instruction set. Only [`Simd::available`] creates one, so holding a value proves that this CPU supports it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Simd(Kind);
 
@@ -19,7 +19,7 @@ enum Kind {
 }
 
 impl Simd {
-    /// The fastest first.
+    /// The instruction sets that this CPU supports, the fastest first.
     #[inline]
     pub fn available() -> impl Iterator<Item = Simd> {
         let avx512 = is_x86_feature_detected!("avx512f").then_some(Kind::Avx512);
@@ -28,7 +28,7 @@ impl Simd {
     }
 
     pub fn batch<const N: usize>(self, scan: &Scan<N>, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
-        // SAFETY: only `available` makes a `Simd`, and it asked the CPU.
+        // SAFETY: only `available` creates a `Simd`, after it has checked that the CPU supports the instructions.
         unsafe {
             match self.0 {
                 Kind::Avx512 => avx512(scan, input, output),
@@ -40,15 +40,15 @@ impl Simd {
 
 #[target_feature(enable = "avx512f")]
 fn avx512<const N: usize>(scan: &Scan<N>, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
-    let spread = |words: [u32; N]| words.map(|word| _mm512_set1_epi32(word.cast_signed()));
-    let (masks, networks, flips) = (spread(scan.masks), spread(scan.networks), spread(scan.flips));
+    let broadcast = |words: [u32; N]| words.map(|word| _mm512_set1_epi32(word.cast_signed()));
+    let (masks, networks, deltas) = (broadcast(scan.masks), broadcast(scan.networks), broadcast(scan.deltas));
     in_lanes(scan, input, output, |words| {
         // SAFETY: both types are 64 bytes, and any bits are valid in either.
         let from = unsafe { transmute::<[u32; 16], __m512i>(words) };
         let mut to = from;
         for index in 0..N {
             let hits = _mm512_cmpeq_epi32_mask(_mm512_and_si512(from, masks[index]), networks[index]);
-            to = _mm512_mask_xor_epi32(to, hits, to, flips[index]);
+            to = _mm512_mask_xor_epi32(to, hits, to, deltas[index]);
         }
         // SAFETY: as above.
         unsafe { transmute::<__m512i, [u32; 16]>(to) }
@@ -57,22 +57,25 @@ fn avx512<const N: usize>(scan: &Scan<N>, input: &[Ipv4Addr], output: &mut [Ipv4
 
 #[target_feature(enable = "avx2")]
 fn avx2<const N: usize>(scan: &Scan<N>, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
-    let spread = |words: [u32; N]| words.map(|word| _mm256_set1_epi32(word.cast_signed()));
-    let (masks, networks, flips) = (spread(scan.masks), spread(scan.networks), spread(scan.flips));
+    let broadcast = |words: [u32; N]| words.map(|word| _mm256_set1_epi32(word.cast_signed()));
+    let (masks, networks, deltas) = (broadcast(scan.masks), broadcast(scan.networks), broadcast(scan.deltas));
     in_lanes(scan, input, output, |words| {
         // SAFETY: both types are 32 bytes, and any bits are valid in either.
         let from = unsafe { transmute::<[u32; 8], __m256i>(words) };
         let mut to = from;
         for index in 0..N {
             let hits = _mm256_cmpeq_epi32(_mm256_and_si256(from, masks[index]), networks[index]);
-            to = _mm256_xor_si256(to, _mm256_and_si256(hits, flips[index]));
+            to = _mm256_xor_si256(to, _mm256_and_si256(hits, deltas[index]));
         }
         // SAFETY: as above.
         unsafe { transmute::<__m256i, [u32; 8]>(to) }
     });
 }
 
-/// `Ipv4Addr` promises no layout, so the lanes are filled by value. That compiles to one load and one store.
+/// Translates `LANES` addresses at a time, and the remainder one by one.
+///
+/// The memory layout of `Ipv4Addr` is not guaranteed, so each address is converted to a word instead of casting the
+/// slice. The compiler still emits one load and one store for each chunk.
 #[inline(always)]
 fn in_lanes<const N: usize, const LANES: usize>(
     scan: &Scan<N>,

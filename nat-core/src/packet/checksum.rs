@@ -4,32 +4,34 @@
 
 use std::ops::Add;
 
-/// What some replacements add to a one's complement sum, not yet folded to 16 bits.
+/// What replacing some words adds to a one's complement sum. It is not yet folded to 16 bits.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Change(u64);
+pub(super) struct SumChange(u64);
 
-impl Change {
+impl SumChange {
+    /// The change when the word `old` is replaced by `new`.
     #[inline]
-    pub fn of(old: u32, new: u32) -> Change {
-        Change(u64::from(!old) + u64::from(new))
+    pub fn of(old: u32, new: u32) -> SumChange {
+        SumChange(u64::from(!old) + u64::from(new))
     }
 
     /// Equation 3 of RFC 1624: `HC' = ~(~HC + ~m + m')`.
     #[inline]
     pub fn applied_to(self, checksum: u16) -> u16 {
-        // Adding a number to itself with its halves swapped leaves their sum, with its carry, in the upper half.
         let sum = self.0 + u64::from(!checksum);
+        // Fold 64 bits to 32, and those to 16. Adding a number to itself with its halves swapped puts the one's
+        // complement sum of the two halves, end-around carry included, into the upper half.
         let sum = (sum.wrapping_add(sum.rotate_left(32)) >> 32) as u32;
         !(sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16
     }
 }
 
-impl Add for Change {
-    type Output = Change;
+impl Add for SumChange {
+    type Output = SumChange;
 
     #[inline]
-    fn add(self, other: Change) -> Change {
-        Change(self.0 + other.0)
+    fn add(self, other: SumChange) -> SumChange {
+        SumChange(self.0 + other.0)
     }
 }
 
@@ -39,6 +41,6 @@ mod tests {
 
     #[test]
     fn the_example_of_rfc_1624_gives_zero_and_not_all_ones() {
-        assert_eq!(Change::of(0x5555, 0x3285).applied_to(0xdd2f), 0x0000);
+        assert_eq!(SumChange::of(0x5555, 0x3285).applied_to(0xdd2f), 0x0000);
     }
 }

@@ -1,4 +1,5 @@
-//! Rewrites the addresses of an IPv4 packet in place. Every check comes before the first write.
+//! Rewrites the addresses of an IPv4 packet in place. All checks come before the first write, so a refused
+//! packet is unchanged.
 
 mod checksum;
 mod transport;
@@ -6,13 +7,16 @@ mod transport;
 use std::fmt;
 use std::hint::cold_path;
 
-use checksum::Change;
+use checksum::SumChange;
 use transport::{ICMP_CHECKSUM, ICMP_HEADER, TCP, Transport};
 
 use crate::lookup::Table;
 use crate::{Direction, Translator};
 
+/// The length of an IPv4 header without options.
 const FIXED_HEADER: usize = 20;
+
+// The offsets of its fields.
 const TOTAL_LENGTH: usize = 2;
 const FRAGMENT: usize = 6;
 const PROTOCOL: usize = 9;
@@ -93,13 +97,14 @@ impl Translator {
         };
         let packet = Packet::parse(bytes, CAPTURED)?;
         let protocol = packet.header[PROTOCOL];
-        let least_header = Transport::of(protocol).least_header();
-        if packet.offset > 0 {
+        let min_header_length = Transport::of(protocol).min_header_length();
+        if packet.fragment_offset > 0 {
             cold_path();
-            if protocol == TCP && packet.offset < least_header {
+            // A later fragment that starts inside the TCP header could overwrite it on reassembly (RFC 1858).
+            if protocol == TCP && packet.fragment_offset < min_header_length {
                 return Err(Malformed::TransportHeader);
             }
-        } else if packet.announced < least_header {
+        } else if packet.declared_length < min_header_length {
             return Err(Malformed::TransportHeader);
         } else if transport::is_icmp_error(protocol, packet.payload) {
             return rewrite_icmp_error(bytes, CAPTURED, sender, receiver);
@@ -111,12 +116,12 @@ impl Translator {
 /// An IPv4 packet whose lengths have been checked.
 struct Packet<'a> {
     header: &'a mut [u8; FIXED_HEADER],
-    /// What there is after the options, without a link's padding.
+    /// The bytes after the IP options that are present, without any padding from the link layer.
     payload: &'a mut [u8],
-    /// The length of the payload before anything cut it.
-    announced: usize,
-    /// Where this fragment's payload lies in the whole, in bytes.
-    offset: usize,
+    /// The length of the payload according to the header. A capture or an ICMP quote may hold less.
+    declared_length: usize,
+    /// Where this fragment's payload starts in the unfragmented payload, in bytes.
+    fragment_offset: usize,
 }
 
 impl<'a> Packet<'a> {
@@ -127,9 +132,9 @@ impl<'a> Packet<'a> {
         if header[0] >> 4 != 4 {
             return Err(Malformed::NotIpv4);
         }
-        let number = |at: usize| usize::from(u16::from_be_bytes(header.as_chunks().0[at / 2]));
+        let read_u16 = |at: usize| usize::from(u16::from_be_bytes(header.as_chunks().0[at / 2]));
         let header_length = usize::from(header[0] & 0xf) * 4;
-        let total = match number(TOTAL_LENGTH) {
+        let total = match read_u16(TOTAL_LENGTH) {
             0 if may_be_cut => usize::MAX,
             total => total,
         };
@@ -139,54 +144,66 @@ impl<'a> Packet<'a> {
         if present < total && !may_be_cut {
             return Err(Malformed::Truncated);
         }
-        let offset = (number(FRAGMENT) & 0x1fff) * 8;
+        let fragment_offset = (read_u16(FRAGMENT) & 0x1fff) * 8;
         let payload = rest.get_mut(header_length - FIXED_HEADER..total.min(present) - FIXED_HEADER).unwrap_or_default();
-        Ok(Packet { header, payload, announced: total - header_length, offset })
+        Ok(Packet { header, payload, declared_length: total - header_length, fragment_offset })
     }
 
     /// Returns how many addresses were replaced, and what that changed in the sum over the whole packet.
     #[inline(always)]
-    fn translate(self, sender: &Table, receiver: &Table) -> (usize, Change) {
-        let Packet { header, payload, offset, .. } = self;
+    fn translate(self, sender: &Table, receiver: &Table) -> (usize, SumChange) {
+        let Packet { header, payload, fragment_offset, .. } = self;
         let word = |at: usize| u32::from_ne_bytes([header[at], header[at + 1], header[at + 2], header[at + 3]]);
         let (source, destination) = (word(SOURCE), word(DESTINATION));
-        let (new_source, new_destination) = (source ^ sender.flip(source), destination ^ receiver.flip(destination));
+        let (new_source, new_destination) = (source ^ sender.delta(source), destination ^ receiver.delta(destination));
         let replaced = usize::from(new_source != source) + usize::from(new_destination != destination);
         if replaced == 0 {
-            return (0, Change::default());
+            return (0, SumChange::default());
         }
-        let addresses = Change::of(source, new_source) + Change::of(destination, new_destination);
+        let addresses = SumChange::of(source, new_source) + SumChange::of(destination, new_destination);
         let checksum = addresses.applied_to(u16::from_ne_bytes([header[CHECKSUM], header[CHECKSUM + 1]]));
         header[CHECKSUM..SOURCE].copy_from_slice(&checksum.to_ne_bytes());
         header[SOURCE..DESTINATION].copy_from_slice(&new_source.to_ne_bytes());
         header[DESTINATION..].copy_from_slice(&new_destination.to_ne_bytes());
-        // The header's checksum cancels its addresses, which leaves only the transport's checksum as a change.
-        (
-            replaced,
-            if offset == 0 { Transport::of(header[PROTOCOL]).update(payload, addresses) } else { Change::default() },
-        )
+        // In the sum over the whole packet, the new header checksum cancels out the new addresses. So only the change
+        // of the transport checksum remains, and only the first fragment has one.
+        let change = if fragment_offset == 0 {
+            Transport::of(header[PROTOCOL]).update(payload, addresses)
+        } else {
+            SumChange::default()
+        };
+        (replaced, change)
     }
 }
 
-/// The quoted packet went the other way, and the ICMP checksum covers it (RFC 5508, section 4).
+/// Translates an ICMP error and the packet that it quotes (RFC 5508, section 4).
+///
+/// The quoted packet travelled in the opposite direction, so its sender and receiver are swapped. The ICMP checksum
+/// covers the quote, so it is updated too.
 #[cold]
-fn rewrite_icmp_error(bytes: &mut [u8], cut: bool, sender: &Table, receiver: &Table) -> Result<usize, Malformed> {
-    let packet = Packet::parse(bytes, cut)?;
-    if packet.announced < ICMP_HEADER + FIXED_HEADER {
+fn rewrite_icmp_error(
+    bytes: &mut [u8],
+    may_be_cut: bool,
+    sender: &Table,
+    receiver: &Table,
+) -> Result<usize, Malformed> {
+    let packet = Packet::parse(bytes, may_be_cut)?;
+    if packet.declared_length < ICMP_HEADER + FIXED_HEADER {
         return Err(Malformed::Quote);
     }
-    let mut quoted = 0;
-    // Only a snap length can have left less than this.
+    let mut replaced_in_quote = 0;
+    // The declared length is enough, so the payload can be shorter only if a capture's snap length cut it.
     if packet.payload.len() >= ICMP_HEADER + FIXED_HEADER {
         let (icmp, quote) = packet.payload.split_at_mut(ICMP_HEADER);
-        let change;
-        (quoted, change) = Packet::parse(quote, true).map_err(|_| Malformed::Quote)?.translate(receiver, sender);
-        if quoted > 0 {
+        let quoted_packet = Packet::parse(quote, true).map_err(|_| Malformed::Quote)?;
+        let (replaced, change) = quoted_packet.translate(receiver, sender);
+        replaced_in_quote = replaced;
+        if replaced > 0 {
             let checksum = change.applied_to(u16::from_ne_bytes([icmp[ICMP_CHECKSUM], icmp[ICMP_CHECKSUM + 1]]));
             icmp[ICMP_CHECKSUM..][..2].copy_from_slice(&checksum.to_ne_bytes());
         }
     }
-    Ok(quoted + packet.translate(sender, receiver).0)
+    Ok(replaced_in_quote + packet.translate(sender, receiver).0)
 }
 
 impl fmt::Display for Malformed {

@@ -2,7 +2,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::checksum::Change;
+use super::checksum::SumChange;
 
 const ICMP: u8 = 1;
 pub(super) const TCP: u8 = 6;
@@ -13,25 +13,26 @@ const UDP_LITE: u8 = 136;
 pub(super) const ICMP_HEADER: usize = 8;
 pub(super) const ICMP_CHECKSUM: usize = 2;
 
-/// A table and not a `match`: a mix of TCP and UDP then costs no mispredicted branch.
+/// Indexed by protocol number. With a `match` instead, the CPU would mispredict branches on a mix of TCP and UDP.
 static TRANSPORTS: [Transport; 256] = {
-    let untouched = Transport { least_header: 0, checksum: 0, zero: 0 };
+    let untouched = Transport { min_header_length: 0, checksum_offset: 0, zero_sent_as: 0 };
     let mut all = [untouched; 256];
-    all[ICMP as usize].least_header = ICMP_HEADER as u8;
-    all[TCP as usize] = Transport { least_header: 20, checksum: 16, zero: 0 };
-    all[DCCP as usize] = Transport { least_header: 12, checksum: 6, zero: 0 };
-    all[UDP as usize] = Transport { least_header: 8, checksum: 6, zero: 0xffff };
+    all[ICMP as usize].min_header_length = ICMP_HEADER as u8;
+    all[TCP as usize] = Transport { min_header_length: 20, checksum_offset: 16, zero_sent_as: 0 };
+    all[DCCP as usize] = Transport { min_header_length: 12, checksum_offset: 6, zero_sent_as: 0 };
+    all[UDP as usize] = Transport { min_header_length: 8, checksum_offset: 6, zero_sent_as: 0xffff };
     all[UDP_LITE as usize] = all[UDP as usize];
     all
 };
 
 #[derive(Clone, Copy)]
 pub(super) struct Transport {
-    least_header: u8,
-    /// Where a checksum that covers the addresses lies. Zero if there is none.
-    checksum: u8,
-    /// How a computed zero is sent. UDP sends all ones, since there zero means "no checksum" (RFC 768, RFC 3828).
-    zero: u16,
+    min_header_length: u8,
+    /// The offset of the checksum in the header. Zero if the protocol has no checksum that covers the IP addresses.
+    checksum_offset: u8,
+    /// What is sent when the checksum comes out as zero. UDP sends all ones, because it uses zero to mean "no checksum"
+    /// (RFC 768, RFC 3828).
+    zero_sent_as: u16,
 }
 
 impl Transport {
@@ -42,23 +43,26 @@ impl Transport {
 
     /// The shortest header that a packet can have. Zero for a protocol whose payload is never touched.
     #[inline]
-    pub fn least_header(self) -> usize {
-        self.least_header.into()
+    pub fn min_header_length(self) -> usize {
+        self.min_header_length.into()
     }
 
-    /// Updates a checksum that covers the addresses, if `payload` reaches that far. Returns what that changed.
+    /// Updates the checksum for changed addresses, if the protocol has one and `payload` is long enough to hold it.
+    ///
+    /// Returns the change of the checksum field itself, which the checksum of an enclosing ICMP error must follow.
     #[inline(always)]
-    pub fn update(self, payload: &mut [u8], addresses: Change) -> Change {
-        let at = usize::from(self.checksum);
+    pub fn update(self, payload: &mut [u8], addresses: SumChange) -> SumChange {
+        let at = usize::from(self.checksum_offset);
         let Some([high, low]) = payload.get_mut(at..at + 2).filter(|_| at != 0) else {
-            return Change::default();
+            return SumChange::default();
         };
         let old = u16::from_ne_bytes([*high, *low]);
         let new = addresses.applied_to(old);
-        let new = select_unpredictable(new == 0, self.zero, new);
-        let new = select_unpredictable(old | !self.zero == 0, 0, new);
+        let new = select_unpredictable(new == 0, self.zero_sent_as, new);
+        // A UDP checksum of zero means "no checksum", and stays zero. The condition holds only in that case.
+        let new = select_unpredictable(old | !self.zero_sent_as == 0, 0, new);
         [*high, *low] = new.to_ne_bytes();
-        Change::of(old.into(), new.into())
+        SumChange::of(old.into(), new.into())
     }
 }
 
