@@ -1,4 +1,4 @@
-//! When a namespace's rules and routes change, by the kernel's own announcements.
+//! Records when a namespace's rules and routes change, by listening to the kernel's netlink notifications.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::Command;
@@ -42,7 +42,7 @@ impl Changes {
         self.times.recv_timeout(patience()).expect("the kernel announced no change")
     }
 
-    /// The last of the changes that have not been taken yet. It takes them all.
+    /// Consumes all pending changes, and returns the time of the last.
     pub fn latest(&self) -> Option<Instant> {
         self.times.try_iter().last()
     }
@@ -54,25 +54,27 @@ impl Changes {
             socket::setsockopt(&socket, sockopt::ReceiveTimeout, &TimeVal::new(1, 0))?;
             socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups)).map(|()| Arc::new(socket))
         };
-        let (socket, (sender, times)) = (netns.enter(open).expect("listen to netlink"), mpsc::channel());
-        let theirs = Arc::clone(&socket);
-        thread::spawn(move || stamp(&theirs, kinds, &sender));
+        let socket = netns.enter(open).expect("listen to netlink");
+        let (sender, times) = mpsc::channel();
+        let thread_socket = Arc::clone(&socket);
+        thread::spawn(move || record_times(&thread_socket, kinds, &sender));
         let changes = Changes { times, _socket: socket };
-        // The thread's first word says that it is ready.
+        // The thread's first message is no change: it signals that the thread is ready.
         changes.wait();
         changes
     }
 }
 
-fn stamp(socket: &Arc<OwnedFd>, kinds: &[u16], times: &Sender<Instant>) {
-    // Netlink has no timestamps, so this thread must not wait for a processor.
-    let hurry = Command::new("chrt").args(["--fifo", "--pid", "1", &nix::unistd::gettid().to_string()]).status();
-    if !hurry.is_ok_and(|status| status.success()) {
+fn record_times(socket: &Arc<OwnedFd>, kinds: &[u16], times: &Sender<Instant>) {
+    // Netlink messages carry no timestamp, so this thread reads the clock. Real-time priority lets it do so at once.
+    let priority = Command::new("chrt").args(["--fifo", "--pid", "1", &nix::unistd::gettid().to_string()]).status();
+    if !priority.is_ok_and(|status| status.success()) {
         eprintln!("warning: without real-time priority, changes may be noticed late");
     }
     _ = times.send(Instant::now());
     // The length and the type of a datagram's first message.
     let mut header = [0; 6];
+    // The other reference belongs to `Changes`, so the loop ends when that is dropped.
     while Arc::strong_count(socket) > 1 {
         match socket::recv(socket.as_raw_fd(), &mut header, MsgFlags::empty()) {
             Ok(_) if kinds.contains(&u16::from_ne_bytes([header[4], header[5]])) => _ = times.send(Instant::now()),

@@ -4,20 +4,22 @@ use crate::row::three_digits;
 use crate::{Row, Target};
 
 const WIDTH: f64 = 920.0;
-const LABELS: f64 = 400.0;
-const BARS: f64 = 450.0;
+const LABELS_WIDTH: f64 = 400.0;
+const BARS_WIDTH: f64 = 450.0;
 const TOP: f64 = 56.0;
-const LINE: f64 = 24.0;
+const ROW_HEIGHT: f64 = 24.0;
 
-/// Bars on a logarithmic axis, starting from "as fast as the baseline". Only rows with a rival are drawn.
+/// Bars on a logarithmic axis, starting from "as fast as the baseline".
+///
+/// Only rows that compare twinat with another program are drawn.
 pub fn svg(rows: &[Row]) -> String {
-    let rivalled = rows.iter().filter(|row| !matches!(row.target, Target::Growth(_)));
-    let bars: Vec<_> = rivalled.filter_map(|row| Some((row, row.speedup()?))).collect();
-    let marks = || bars.iter().flat_map(|&(row, speedup)| row.needed_speedup().into_iter().chain([speedup]));
-    let low = marks().fold(0.5, f64::min).log2().floor();
-    let high = marks().fold(2.0, f64::max).log2().ceil();
-    let x = |speedup: f64| (LABELS + BARS * (speedup.log2() - low) / (high - low)).round();
-    let bottom = TOP + LINE * bars.len() as f64;
+    let compared = rows.iter().filter(|row| !matches!(row.target, Target::Growth(_)));
+    let bars: Vec<_> = compared.filter_map(|row| Some((row, row.speedup()?))).collect();
+    let plotted_values = || bars.iter().flat_map(|&(row, speedup)| row.needed_speedup().into_iter().chain([speedup]));
+    let low = plotted_values().fold(0.5, f64::min).log2().floor();
+    let high = plotted_values().fold(2.0, f64::max).log2().ceil();
+    let x = |speedup: f64| (LABELS_WIDTH + BARS_WIDTH * (speedup.log2() - low) / (high - low)).round();
+    let bottom = TOP + ROW_HEIGHT * bars.len() as f64;
 
     let mut parts = vec![
         format!(
@@ -39,9 +41,9 @@ pub fn svg(rows: &[Row]) -> String {
         parts.push(text(x(tick), bottom + 18.0, "middle", &format!("{tick}x")));
     }
     for (index, &(row, speedup)) in bars.iter().enumerate() {
-        let y = TOP + LINE * (index as f64 + 0.5);
+        let y = TOP + ROW_HEIGHT * (index as f64 + 0.5);
         let colour = row.met().map_or("#999", |met| if met { "#2b6cb0" } else { "#dd6b20" });
-        parts.push(text(LABELS - 10.0, y + 4.0, "end", &row.work));
+        parts.push(text(LABELS_WIDTH - 10.0, y + 4.0, "end", &row.work));
         parts.push(format!(r#"<path d="M{} {y}H{}" stroke="{colour}" stroke-width="14"/>"#, x(1.0), x(speedup)));
         if let Some(target) = row.needed_speedup() {
             parts.push(format!(r#"<path d="M{} {}v20" stroke="black" stroke-width="2"/>"#, x(target), y - 10.0));

@@ -49,6 +49,8 @@ impl<'a> Comparison<'a> {
         self.with(Role::Reference, name.into(), Box::new(sample))
     }
 
+    /// Takes all samples.
+    ///
     /// # Panics
     ///
     /// If [`ours`](Self::ours) was not given.
@@ -59,7 +61,10 @@ impl<'a> Comparison<'a> {
             for turn in 0..count {
                 let contender = &mut self.contenders[(round + turn) % count];
                 let sample = (contender.sample)();
-                contender.samples.extend((round > 0).then_some(sample));
+                // Round 0 only warms up.
+                if round > 0 {
+                    contender.samples.push(sample);
+                }
             }
         }
         let figures = |role: Role| {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::measure::built;
+use crate::measure::in_build_folder;
 use crate::{Comparison, Row};
 
 pub struct Group {
@@ -24,7 +24,7 @@ impl Group {
         self.add_row(comparison.run());
     }
 
-    /// For samples that cannot be taken in turns.
+    /// Adds and prints a finished row. This is for measurements in which contenders cannot take turns.
     pub fn add_row(&mut self, row: Row) {
         eprintln!("{row}");
         self.rows.push(row);
@@ -43,5 +43,5 @@ impl Group {
 }
 
 fn results(group: &str) -> PathBuf {
-    built(&format!("{group}.results.json"))
+    in_build_folder(&format!("{group}.results.json"))
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
-/// Long enough that reading the clock does not count.
+/// The least length of a sample. The cost of reading the clock is negligible against it.
 const SAMPLE_TIME: Duration = Duration::from_millis(10);
 
 /// What a child process used.
@@ -23,14 +23,18 @@ pub struct Usage {
     pub exit_code: Option<i32>,
 }
 
-/// This thread's CPU time for each of the `items` that one call of `work` handles. Repeats `work` for a while.
+/// This thread's CPU time in nanoseconds per item, where one call of `work` handles `items` items.
+///
+/// It calls `work` in batches that double in size, until at least 10 ms have been spent.
 pub fn cpu_nanos_each<T>(items: usize, mut work: impl FnMut() -> T) -> f64 {
-    let (start, mut calls) = (thread_cpu_time(), 0u64);
+    let start = thread_cpu_time();
+    let mut calls = 0u64;
     loop {
-        for _ in 0..=calls {
+        let batch = calls + 1;
+        for _ in 0..batch {
             black_box(work());
         }
-        calls = 2 * calls + 1;
+        calls += batch;
         let spent = thread_cpu_time() - start;
         if spent >= SAMPLE_TIME {
             return spent.as_nanos() as f64 / (calls as f64 * items as f64);
@@ -49,16 +53,17 @@ pub fn wall_seconds<T>(work: impl FnOnce() -> T) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-/// Runs `program` to its end. `configure` adds arguments, environment and redirections. Check the exit code.
+/// Runs `program` to its end. `configure` adds arguments, environment and redirections. The caller must
+/// check the exit code.
 ///
-/// A child's peak RSS starts at its parent's, so the small `usage` program stands between the two.
+/// A child inherits its parent's peak RSS, and a benchmark's is large. So the small `usage` program starts the child.
 ///
 /// # Panics
 ///
 /// If the program cannot be started.
 pub fn child_usage(program: impl AsRef<OsStr>, configure: impl FnOnce(&mut Command) -> &mut Command) -> Usage {
     let result = tempfile::NamedTempFile::new().expect("create a temporary file");
-    let mut command = Command::new(built("usage"));
+    let mut command = Command::new(in_build_folder("usage"));
     let status = configure(command.arg(result.path()).arg(&program)).status().expect("start `usage`; use benches/run");
     assert!(status.success(), "could not run {}", program.as_ref().display());
     serde_json::from_reader(result).expect("`usage` writes JSON")
@@ -66,9 +71,10 @@ pub fn child_usage(program: impl AsRef<OsStr>, configure: impl FnOnce(&mut Comma
 
 /// The `twinat` binary of this build.
 pub fn twinat() -> PathBuf {
-    built("twinat")
+    in_build_folder("twinat")
 }
 
-pub(crate) fn built(file: &str) -> PathBuf {
+/// The path of a file beside the running binary.
+pub(crate) fn in_build_folder(file: &str) -> PathBuf {
     std::env::current_exe().expect("read /proc/self/exe").with_file_name(file)
 }

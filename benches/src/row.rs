@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// However noisy a run is, a contender that is further behind than this is slower.
-const MOST_NOISE: f64 = 0.05;
+/// The most that [`Target::NotSlower`] excuses as noise, as a share of the baseline's speed.
+const MAX_NOISE: f64 = 0.05;
 
 /// One piece of work, as done by twinat and by others.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,7 +43,8 @@ pub enum Target {
     Speedup(f64),
     /// At most this many times the cost of the best baseline.
     Cost(f64),
-    /// Not behind the best baseline by more than the two spreads, for contenders that noise alone may put in order.
+    /// Slower than the best baseline by at most the sum of both spreads. This is for contenders that are so close that
+    /// noise decides which one wins.
     NotSlower,
     /// At most this many times the cost of the baseline, which is twinat itself on a smaller input.
     Growth(f64),
@@ -64,11 +65,11 @@ impl Row {
     }
 
     /// How many times as fast as the best baseline twinat is.
-    pub fn speedup(&self) -> Option<f64> {
+    pub(crate) fn speedup(&self) -> Option<f64> {
         self.best_baseline().map(|best| self.speedup_over(best))
     }
 
-    /// `None` where there is no target.
+    /// Whether the target is met. `None` if there is no target.
     pub fn met(&self) -> Option<bool> {
         match self.target {
             Target::Limit(most) => Some(self.ours.median <= most),
@@ -83,7 +84,7 @@ impl Row {
             Target::Cost(most) | Target::Growth(most) => Some(1.0 / most),
             Target::NotSlower => {
                 let spreads = self.best_baseline().into_iter().chain([&self.ours]).filter_map(|figure| figure.spread);
-                Some(1.0 - spreads.sum::<f64>().min(MOST_NOISE))
+                Some(1.0 - spreads.sum::<f64>().min(MAX_NOISE))
             }
             Target::Limit(_) | Target::None => None,
         }
@@ -96,9 +97,9 @@ impl Row {
             format!("{} {}{}", three_digits(figure.median), self.unit.name, spread.unwrap_or_default())
         };
         let note = if self.baselines.is_empty() { "" } else { " (for scale)" };
-        let others = self.baselines.iter().map(|other| (other, ""));
-        let others = others.chain(self.references.iter().map(|other| (other, note)));
-        let others: Vec<_> = others.map(|(other, note)| format!("{}{note}: {}", other.name, figure(other))).collect();
+        let baselines = self.baselines.iter().map(|other| format!("{}: {}", other.name, figure(other)));
+        let references = self.references.iter().map(|other| format!("{}{note}: {}", other.name, figure(other)));
+        let others: Vec<_> = baselines.chain(references).collect();
         let ratio = match (self.target, self.speedup()) {
             (_, None) => String::new(),
             (Target::Cost(_) | Target::Growth(_), Some(speedup)) => {
@@ -120,7 +121,8 @@ impl Row {
 
     pub const HEADER: [&str; 6] = ["Work", "Measured", "Beside it", "Against the best", "Target", "Result"];
 
-    /// The median of each round's ratio. A machine's speed drifts between rounds far more than within one.
+    /// Compares the two samples of each round, and takes the median of those ratios. That is steadier than the ratio of
+    /// the medians, because a machine's speed drifts far more between rounds than within one.
     fn speedup_over(&self, baseline: &Figure) -> f64 {
         let ratio = |(ours, theirs): (&f64, &f64)| if self.unit.more_is_better { ours / theirs } else { theirs / ours };
         Figure::of("ratio", self.ours.samples.iter().zip(&baseline.samples).map(ratio).collect()).median
@@ -146,7 +148,8 @@ impl Figure {
 
     /// The largest of the samples.
     pub fn worst(name: impl Into<String>, samples: impl IntoIterator<Item = f64>) -> Figure {
-        Figure::of(name, samples.into_iter().reduce(f64::max).into_iter().collect())
+        let largest = samples.into_iter().reduce(f64::max).expect("there is a sample");
+        Figure::of(name, vec![largest])
     }
 }
 
@@ -169,12 +172,18 @@ impl fmt::Display for Row {
         for other in others.split("; ").filter(|other| !other.is_empty()) {
             write!(f, "\n    {other}")?;
         }
-        let judged = self.met().map(|_| format!("target {target}: {verdict}"));
-        let summary: Vec<_> = [ratio].into_iter().filter(|ratio| !ratio.is_empty()).chain(judged).collect();
+        let mut summary = Vec::new();
+        if !ratio.is_empty() {
+            summary.push(ratio);
+        }
+        if self.met().is_some() {
+            summary.push(format!("target {target}: {verdict}"));
+        }
         if summary.is_empty() { Ok(()) } else { write!(f, "\n    => {}", summary.join(", ")) }
     }
 }
 
+/// Formats a number with three significant digits, but at most four decimals.
 pub(crate) fn three_digits(value: f64) -> String {
     let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) as usize;
     format!("{value:.decimals$}")

@@ -28,13 +28,13 @@ pub fn scattered_plan(count: usize) -> Plan {
     let mut ranges = std::collections::BTreeSet::new();
     while ranges.len() < count {
         let block = blocks[rng.usize(..blocks.len())];
-        ranges.insert(Ipv4Net::new_assert(inside(rng, block), rng.u8(lengths.clone())).trunc());
+        ranges.insert(Ipv4Net::new_assert(random_address(rng, block), rng.u8(lengths.clone())).trunc());
     }
     let classes = [Class::ShootPods, Class::ShootServices, Class::ShootNodes].into_iter().cycle();
     plan(classes.zip(ranges).chain([(Class::SeedPods, blocks[0])]))
 }
 
-/// The lab's ranges, with more node ranges to make `count` in the shoot. No two adjoin, so none can be merged.
+/// The lab's ranges, with node ranges added until the shoot has `count`. No two are adjacent, so none can be merged.
 pub fn lab_networks(count: usize) -> Networks {
     let mut networks = Networks::overlapping();
     let more = count - networks.shoot_ranges().count();
@@ -43,7 +43,8 @@ pub fn lab_networks(count: usize) -> Networks {
     networks
 }
 
-pub fn inside(rng: &mut Rng, net: Ipv4Net) -> Ipv4Addr {
+/// A random address in `net`.
+pub fn random_address(rng: &mut Rng, net: Ipv4Net) -> Ipv4Addr {
     net.network() | (Ipv4Addr::from_bits(rng.u32(..)) & net.hostmask())
 }
 
@@ -51,7 +52,8 @@ pub fn inside(rng: &mut Rng, net: Ipv4Net) -> Ipv4Addr {
 pub fn tunnel_packet(rng: &mut Rng, plan: &Plan, size: usize) -> Vec<u8> {
     let (seed, shoot) = plan.mappings().split_first().expect("the seed's mapping comes first");
     let shoot = shoot[rng.usize(..shoot.len())];
-    let ip = PacketBuilder::ipv4(inside(rng, seed.alias).octets(), inside(rng, shoot.alias).octets(), 64);
+    let ip =
+        PacketBuilder::ipv4(random_address(rng, seed.alias).octets(), random_address(rng, shoot.alias).octets(), 64);
     let (mut packet, mut data) = (Vec::with_capacity(size), vec![0; size]);
     rng.fill(&mut data);
     let written = match rng.u8(..4) {

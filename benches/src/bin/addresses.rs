@@ -10,12 +10,12 @@ use iptrie::{Ipv4Prefix, Ipv4RTrieMap};
 use nat_core::{Direction, Plan, Real, Side, Translator};
 use poptrie::Poptrie;
 use prefix_trie::PrefixMap;
-use twinat_bench::workload::{inside, scattered_plan};
+use twinat_bench::workload::{random_address, scattered_plan};
 use twinat_bench::{Comparison, Group, Target, Unit, cpu_nanos_each};
 
-/// Too many for a branch predictor to learn.
+/// The number of single lookups in a sample: too many for a branch predictor to learn.
 const SINGLES: usize = 1 << 17;
-/// Input and output stay in the L1 cache together.
+/// The addresses in a batch: few enough that input and output fit the L1 cache together.
 const BATCH: usize = 2048;
 
 fn main() -> anyhow::Result<()> {
@@ -34,34 +34,43 @@ fn single(group: &mut Group, count: usize, label: &str, target: Target) {
     let ours = |address| translator.to_alias(Side::Shoot, Real(address)).map(|alias| alias.0);
     let expected: Vec<_> = input.iter().map(|&address| ours(address)).collect();
 
-    // The libraries get the same shortcut as ours: they store the bits to flip.
-    let flip = |real: Ipv4Net, alias: Ipv4Net| real.network().to_bits() ^ alias.network().to_bits();
-    let mut rules: Vec<_> = shoot(&plan).map(|(real, alias)| (real, flip(real, alias))).collect();
+    // The libraries get the same shortcut as twinat: they store the XOR of a range and its alias.
+    let delta = |real: Ipv4Net, alias: Ipv4Net| real.network().to_bits() ^ alias.network().to_bits();
+    let mut rules: Vec<_> = shoot_mappings(&plan).map(|(real, alias)| (real, delta(real, alias))).collect();
     rules.sort_by_key(|(net, _)| std::cmp::Reverse(net.prefix_len()));
-    let apply = |address: Ipv4Addr, flip: u32| Ipv4Addr::from_bits(address.to_bits() ^ flip);
+    let apply = |address: Ipv4Addr, delta: u32| Ipv4Addr::from_bits(address.to_bits() ^ delta);
     let poptrie: Poptrie<_, _> =
-        rules.iter().map(|&(net, flip)| ((net.addr().to_bits(), net.prefix_len()), flip)).collect();
+        rules.iter().map(|&(net, delta)| ((net.addr().to_bits(), net.prefix_len()), delta)).collect();
     let prefix_trie: PrefixMap<_, _> = rules.iter().copied().collect();
-    let iptrie = rules.iter().map(|&(net, flip)| (Ipv4Prefix::from(net), flip)).collect::<Ipv4RTrieMap<_>>().compress();
+    let iptrie =
+        rules.iter().map(|&(net, delta)| (Ipv4Prefix::from(net), delta)).collect::<Ipv4RTrieMap<_>>().compress();
 
     let all = (&input[..], &expected[..]);
-    // A scan of thousands of ranges gets fewer addresses, to end in time.
+    // A scan of thousands of ranges is so slow that it gets fewer addresses.
     let few = if count > 100 { (&input[..2048], &expected[..2048]) } else { all };
     group.add(
         Comparison::new(format!("One address, {label} ranges"), Unit::cost("ns"), target)
-            .ours("twinat", each(all, ours))
-            .baseline("poptrie", each(all, |at| poptrie.lookup(at.to_bits()).map(|&flip| apply(at, flip))))
-            .baseline("prefix-trie", each(all, |at| prefix_trie.get_lpm(&at.into()).map(|(_, &flip)| apply(at, flip))))
-            .baseline("iptrie", each(all, |at| Some(apply(at, *iptrie.lookup(&at).1)).filter(|&to| to != at)))
+            .ours("twinat", checked_sampler(all, ours))
+            .baseline("poptrie", checked_sampler(all, |at| poptrie.lookup(at.to_bits()).map(|&delta| apply(at, delta))))
+            .baseline(
+                "prefix-trie",
+                checked_sampler(all, |at| prefix_trie.get_lpm(&at.into()).map(|(_, &delta)| apply(at, delta))),
+            )
+            .baseline(
+                "iptrie",
+                checked_sampler(all, |at| Some(apply(at, *iptrie.lookup(&at).1)).filter(|&to| to != at)),
+            )
             .baseline(
                 "ipnet scan",
-                each(few, |at| rules.iter().find(|(net, _)| net.contains(&at)).map(|&(_, flip)| apply(at, flip))),
+                checked_sampler(few, |at| {
+                    rules.iter().find(|(net, _)| net.contains(&at)).map(|&(_, delta)| apply(at, delta))
+                }),
             ),
     );
 }
 
 /// Checks a contender's answers, and returns its sampler. `black_box` keeps the compiler from batching the calls.
-fn each<'a>(
+fn checked_sampler<'a>(
     (input, expected): (&'a [Ipv4Addr], &[Option<Ipv4Addr>]),
     lookup: impl Fn(Ipv4Addr) -> Option<Ipv4Addr> + 'a,
 ) -> impl FnMut() -> f64 + 'a {
@@ -91,12 +100,12 @@ fn batch(group: &mut Group, count: usize) {
         Comparison::new(format!("Batch, per address, {count} ranges"), Unit::cost("ns"), Target::Speedup(4.0))
             .ours("twinat", sampler(batch))
             .baseline("scalar loop", sampler(scalar_loop))
-            .reference("that loop, vectorised by the compiler", sampler(free_loop))
+            .reference("that loop, vectorised by the compiler", sampler(vectorised_loop))
             .reference("memcpy", sampler(|_, input, output| output.copy_from_slice(input))),
     );
 }
 
-/// One call for each address.
+/// One call for each address. `black_box` stops the compiler from vectorising the loop.
 fn scalar_loop(translator: &Translator, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
     for (&from, to) in input.iter().zip(output) {
         *to = translator.to_alias(Side::Shoot, Real(from)).map_or(from, |alias| alias.0);
@@ -104,26 +113,27 @@ fn scalar_loop(translator: &Translator, input: &[Ipv4Addr], output: &mut [Ipv4Ad
     }
 }
 
-/// Without the barrier, the compiler turns the same loop into SIMD of the build's own instruction set.
-fn free_loop(translator: &Translator, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
+/// The same loop without `black_box`. The compiler vectorises it, with the instructions that the build allows.
+fn vectorised_loop(translator: &Translator, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
     for (&from, to) in input.iter().zip(output) {
         *to = translator.to_alias(Side::Shoot, Real(from)).map_or(from, |alias| alias.0);
     }
 }
 
-fn shoot(plan: &Plan) -> impl Iterator<Item = (Ipv4Net, Ipv4Net)> {
+fn shoot_mappings(plan: &Plan) -> impl Iterator<Item = (Ipv4Net, Ipv4Net)> {
     plan.mappings()
         .iter()
         .filter(|mapping| mapping.class.side() == Side::Shoot)
         .map(|mapping| (mapping.real, mapping.alias))
 }
 
-/// Each from a random range, but one in eight from anywhere.
+/// Random addresses. Seven in eight lie in one of the shoot's ranges, and the others anywhere.
 fn addresses(plan: &Plan, count: usize) -> Vec<Ipv4Addr> {
-    let (rng, ranges) = (&mut Rng::with_seed(1), shoot(plan).collect::<Vec<_>>());
+    let rng = &mut Rng::with_seed(1);
+    let ranges: Vec<_> = shoot_mappings(plan).map(|(real, _)| real).collect();
     let mut address = |_| {
-        let range = if rng.u8(..8) == 0 { Ipv4Net::default() } else { ranges[rng.usize(..ranges.len())].0 };
-        inside(rng, range)
+        let range = if rng.u8(..8) == 0 { Ipv4Net::default() } else { ranges[rng.usize(..ranges.len())] };
+        random_address(rng, range)
     };
     (0..count).map(&mut address).collect()
 }

@@ -15,7 +15,7 @@ enum Case {
     Disjoint,
     /// Every shoot has the same ranges, and overlaps the seed too.
     AllClash,
-    /// As many groups as can be, each with its own suggestion, in JSON.
+    /// Shoots overlap in pairs, which gives the most groups, each with its own suggestion. The input is JSON.
     PairsAsJson,
 }
 
@@ -45,7 +45,8 @@ fn main() -> Result<()> {
 
 fn check(file: &Path, case: Case) -> Usage {
     let usage = child_usage(twinat(), |command| command.arg("check").arg(file).stdout(Stdio::null()));
-    assert_eq!(usage.exit_code, Some(i32::from(case != Case::Disjoint)), "the verdict on {}", file.display());
+    let expected_code = if case == Case::Disjoint { 0 } else { 1 };
+    assert_eq!(usage.exit_code, Some(expected_code), "the verdict on {}", file.display());
     usage
 }
 
@@ -115,7 +116,7 @@ fn shoot(case: Case, index: u32) -> Value {
     })
 }
 
-/// Block style, as kubectl writes it. `indent` starts every line but the first.
+/// Appends `value` as YAML in block style, as kubectl writes it. Every line but the first starts with `indent`.
 fn yaml(value: &Value, indent: &str, out: &mut String) {
     let deeper = format!("{indent}  ");
     match value {

@@ -20,12 +20,13 @@ enum Fault {
 fn main() -> anyhow::Result<()> {
     let lab = Lab::builder().ha().build();
     let agents = lab.start_agents();
-    let (routes, rng) = (Changes::to_routes(lab.seed()), &mut Rng::with_seed(1));
+    let routes = Changes::to_routes(lab.seed());
+    let rng = &mut Rng::with_seed(1);
     let (mut moves, mut stalls) = (Vec::new(), Vec::new());
     for fault in FAULTS.into_iter().cycle().take(FAILOVERS) {
         let (server, shoot) = lab.route_of(lab.seed());
         let open = Pulse::start(lab.seed().proxy().connect("10.250.9.1")?);
-        // Faults fall anywhere between two echoes.
+        // A random delay, so that the fault comes at any moment between two of the agent's path checks.
         sleep(Duration::from_millis(rng.u64(200..400)));
         assert_eq!(routes.latest(), None, "the route moved with no fault");
 
@@ -49,12 +50,15 @@ fn main() -> anyhow::Result<()> {
     group.save()
 }
 
-/// The target holds for the slowest failover. The medians of each fault stand beside it.
+/// The target applies to the slowest failover. The median for each kind of fault is shown beside it.
 fn row(work: &str, limit: f64, samples: &[(Fault, Duration)]) -> Row {
     let millis = |(_, time): &(Fault, Duration)| time.as_secs_f64() * 1e3;
-    let of = |fault: Fault| Figure::of(fault.name(), samples.iter().filter(|s| s.0 == fault).map(millis).collect());
+    let of_fault = |fault: Fault| {
+        let matching = samples.iter().filter(|(cause, _)| *cause == fault);
+        Figure::of(fault.name(), matching.map(millis).collect())
+    };
     let slowest = Figure::worst(format!("the slowest of {FAILOVERS}"), samples.iter().map(millis));
-    Row::alone(work, Unit::cost("ms"), Target::Limit(limit), slowest, FAULTS.map(of).into())
+    Row::alone(work, Unit::cost("ms"), Target::Limit(limit), slowest, FAULTS.map(of_fault).into())
 }
 
 impl Fault {

@@ -13,6 +13,7 @@ const ROUNDS: usize = 7;
 fn main() -> Result<()> {
     let cluster = Cluster::start();
     let nodes = [200, 20].map(|count| (Node::new(cluster.clone()), count));
+    // Each is the installed chart, the pods' namespaces, and the pods, which must stay alive.
     let [large, small] = nodes.each_ref().map(|(node, count)| {
         let mut template = workloads::seed_server(&Networks::overlapping());
         template["metadata"]["labels"]["twinat/enabled"] = "true".into();
@@ -25,7 +26,9 @@ fn main() -> Result<()> {
         (node.install(&[]), namespaces, pods)
     });
 
-    let (mut group, peaks) = (Group::new("node"), RefCell::new(Vec::new()));
+    let mut group = Group::new("node");
+    // The first comparison's runs also give the memory samples for the second.
+    let peaks = RefCell::new(Vec::new());
     group.add(
         Comparison::new("`node`, 200 pods: time to program", Unit::cost("ms"), Target::Growth(12.0))
             .rounds(ROUNDS)
@@ -50,7 +53,8 @@ fn program(release: &Release<'_>, namespaces: &[Netns]) -> (f64, f64) {
     let is_routed = |netns: &Netns| {
         netns.enter(|| std::fs::read_to_string("/proc/thread-self/net/route")).is_ok_and(|all| all.contains("tun0"))
     };
-    let (start, agent) = (Instant::now(), release.spawn());
+    let start = Instant::now();
+    let agent = release.spawn();
     while agent.get("/readyz").is_none() {
         assert!(start.elapsed() < patience(), "the agent is not ready");
         std::thread::sleep(Duration::from_millis(2));

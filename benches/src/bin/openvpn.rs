@@ -10,15 +10,16 @@ use twinat_bench::{Comparison, Group, Target, Unit, wall_seconds};
 use twinat_lab::{Agents, Connection, Dialer, ECHO_PORT, Greeting, Iptables, Lab, PROXY_GID, Process};
 
 const CONNECTIONS: u8 = 200;
-/// OpenVPN has a faster state, which a quiet second brings. With this beat there is none.
+/// OpenVPN gets faster after a second without traffic. A datagram at this interval keeps every tunnel from that state,
+/// so that all contenders are measured in the same one.
 const HEARTBEAT: Duration = Duration::from_millis(250);
-/// In this time twinat's probes leave such a second.
-const REST: Duration = Duration::from_secs(12);
+/// Long enough to hold a second without traffic, even though twinat sends its probes.
+const IDLE_TIME: Duration = Duration::from_secs(12);
 
 /// A lab with one kind of rules at both ends.
 struct Tunnel {
     /// The heartbeat ends when this is dropped.
-    busy: Option<mpsc::Sender<()>>,
+    heartbeat: Option<mpsc::Sender<()>>,
     _agents: Option<Agents>,
     _iperf: Process,
     lab: Lab,
@@ -29,8 +30,8 @@ fn main() -> anyhow::Result<()> {
     let mut group = Group::new("openvpn");
     group.add(compare("iperf3", "Mbit/s", &tunnels, |tunnel| || tunnel.throughput()).rounds(41));
     group.add(compare("new connections", "a second", &tunnels, |tunnel| || tunnel.connection_rate()).rounds(101));
-    tunnels.iter_mut().for_each(|tunnel| tunnel.busy = None);
-    group.add(compare("iperf3 after a rest", "Mbit/s", &tunnels, Tunnel::rested_throughput).rounds(11));
+    tunnels.iter_mut().for_each(|tunnel| tunnel.heartbeat = None);
+    group.add(compare("iperf3 after a rest", "Mbit/s", &tunnels, Tunnel::throughput_after_idling).rounds(11));
     group.save()
 }
 
@@ -54,8 +55,8 @@ impl Tunnel {
         }
         let agents = vpn2.is_none().then(|| lab.start_agents());
         lab.seed().proxy().wait_for_host("10.100.9.9", "shoot");
-        let (beat, (busy, ended)) =
-            (lab.seed().proxy().udp("10.100.9.9", ECHO_PORT).expect("a socket"), mpsc::channel());
+        let beat = lab.seed().proxy().udp("10.100.9.9", ECHO_PORT).expect("a socket");
+        let (heartbeat, ended) = mpsc::channel();
         assert_eq!(Dialer::exchange(&beat, b"beat").expect("an answer").host, "shoot");
         thread::spawn(move || {
             while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
@@ -65,7 +66,7 @@ impl Tunnel {
         // The decoy runs no iperf3, so an untranslated client is refused.
         let iperf = lab.shoot_hosts().spawn("iperf3 --server --forceflush");
         iperf.wait_for_log("listening");
-        Tunnel { busy: Some(busy), _agents: agents, _iperf: iperf, lab }
+        Tunnel { heartbeat: Some(heartbeat), _agents: agents, _iperf: iperf, lab }
     }
 
     fn throughput(&self) -> f64 {
@@ -76,11 +77,11 @@ impl Tunnel {
         rate.unwrap_or_else(|| panic!("iperf3 failed: {}", report["error"])) / 1e6
     }
 
-    /// The tunnels rest at the same time, so a round takes little more than one rest.
-    fn rested_throughput(&self) -> impl FnMut() -> f64 {
+    /// A tunnel also idles while the others are measured, so a whole round takes little more than `IDLE_TIME`.
+    fn throughput_after_idling(&self) -> impl FnMut() -> f64 {
         let mut used = Instant::now();
         move || {
-            thread::sleep(REST.saturating_sub(used.elapsed()));
+            thread::sleep(IDLE_TIME.saturating_sub(used.elapsed()));
             let rate = self.throughput();
             used = Instant::now();
             rate
@@ -95,6 +96,7 @@ impl Tunnel {
             let connection = TcpStream::connect((address, ECHO_PORT)).and_then(Connection::over).expect("connect");
             assert_eq!(connection.greeting, Greeting::new("shoot", address, masqueraded));
         };
-        f64::from(CONNECTIONS) / self.lab.seed().proxy().enter(|| wall_seconds(|| (1..=CONNECTIONS).for_each(connect)))
+        let seconds = self.lab.seed().proxy().enter(|| wall_seconds(|| (1..=CONNECTIONS).for_each(connect)));
+        f64::from(CONNECTIONS) / seconds
     }
 }

@@ -49,7 +49,7 @@ fn sampler(mut packets: Vec<Vec<u8>>, rewrite: impl Fn(Direction, &mut [u8])) ->
     }
 }
 
-/// Looks addresses up with twinat's translator, and writes back only the fields that change.
+/// The baseline. It looks addresses up with twinat's translator, and writes back only the fields that change.
 fn recompute(translator: &Translator, direction: Direction, packet: &mut [u8]) -> Option<()> {
     let (mut ip, payload) = Ipv4Header::from_slice(packet).ok()?;
     let translate = |address: [u8; 4], side: fn(Side) -> Side| match direction {

@@ -126,6 +126,7 @@ fn seccomp(capabilities: &[String]) -> Value {
 }
 
 fn read_json(path: &Path) -> Value {
-    let text = std::fs::read(path).unwrap_or_else(|error| panic!("{}: {error}; run `make cluster-deps`", path.display()));
+    let text =
+        std::fs::read(path).unwrap_or_else(|error| panic!("{}: {error}; run `make cluster-deps`", path.display()));
     serde_json::from_slice(&text).expect("the file is JSON")
 }

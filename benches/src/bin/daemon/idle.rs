@@ -10,13 +10,13 @@ use nix::unistd::Pid;
 use twinat_bench::{Figure, Group, Row, Target, Unit};
 use twinat_lab::{Agent, Bare, Lab};
 
-/// It holds one full comparison of each agent's.
-const REST: Duration = Duration::from_secs(30);
+/// Long enough to include each agent's periodic comparison of all its rules and routes with the kernel's.
+const IDLE_TIME: Duration = Duration::from_secs(30);
 const CHANGES: u32 = 1000;
 const BETWEEN_CHANGES: Duration = Duration::from_millis(10);
 
-/// With real tunnels, so that the agents probe, answer and check their paths.
-pub fn rest(group: &mut Group) {
+/// CPU and memory of idle agents. They have real tunnels, so they send probes, answer them and check their paths.
+pub fn usage(group: &mut Group) {
     let labs = [Lab::builder().build(), Lab::builder().ha().build()];
     let [plain, ha] = labs.each_ref().map(Lab::start_agents);
     let agents = [
@@ -28,8 +28,8 @@ pub fn rest(group: &mut Group) {
     agents.iter().for_each(|(_, agent)| agent.wait_for_peer("agree"));
 
     let (start, before) = (Instant::now(), agents.map(|(_, agent)| cpu_time(agent)));
-    sleep(REST);
-    let cpu = agents.iter().zip(before).map(|(&(name, agent), before)| (name, percent(agent, before, start)));
+    sleep(IDLE_TIME);
+    let cpu = agents.iter().zip(before).map(|(&(name, agent), before)| (name, cpu_percent(agent, before, start)));
     group.add_row(worst_of("Idle: CPU", "% of a core", 0.5, cpu.collect()));
     let memory = agents.map(|(name, agent)| (name, agent.memory_kib("VmRSS") as f64 / 1024.0));
     group.add_row(worst_of("Idle: resident memory", "MiB", 10.0, memory.into()));
@@ -44,7 +44,8 @@ pub fn foreign_changes(group: &mut Group) {
     let generation = end.nft_generation();
     let mut nft = end.command("nft").arg("-i").stdin(Stdio::piped()).stdout(Stdio::null()).spawn().expect("start nft");
 
-    let (start, before, mut input) = (Instant::now(), cpu_time(&agent), nft.stdin.take().expect("a pipe"));
+    let mut input = nft.stdin.take().expect("a pipe");
+    let (start, before) = (Instant::now(), cpu_time(&agent));
     for change in 1..=CHANGES {
         let line = format!("flush chain inet busy rules; add rule inet busy rules tcp dport {change} counter\n");
         input.write_all(line.as_bytes()).expect("write to nft");
@@ -52,7 +53,7 @@ pub fn foreign_changes(group: &mut Group) {
     }
     drop(input);
     nft.wait().expect("wait for nft");
-    let cpu = Figure::of("seed end", vec![percent(&agent, before, start)]);
+    let cpu = Figure::of("seed end", vec![cpu_percent(&agent, before, start)]);
 
     assert_eq!(end.nft_generation(), generation + CHANGES, "nft missed a change, or the agent wrote");
     assert!(start.elapsed() < BETWEEN_CHANGES * CHANGES * 11 / 10 && agent.is_ready(), "nft or the agent fell behind");
@@ -60,17 +61,18 @@ pub fn foreign_changes(group: &mut Group) {
     group.add_row(Row::alone(work, Unit::cost("% of a core"), Target::Limit(3.0), cpu, Vec::new()));
 }
 
+/// A row that judges the largest figure, and shows the others beside it.
 fn worst_of(work: &str, unit: &str, limit: f64, mut figures: Vec<(&str, f64)>) -> Row {
     figures.sort_by(|a, b| b.1.total_cmp(&a.1));
     let mut figures: Vec<_> = figures.into_iter().map(|(name, figure)| Figure::of(name, vec![figure])).collect();
     Row::alone(work, Unit::cost(unit), Target::Limit(limit), figures.remove(0), figures)
 }
 
-fn percent(agent: &Agent, before: Duration, since: Instant) -> f64 {
+fn cpu_percent(agent: &Agent, before: Duration, since: Instant) -> f64 {
     (cpu_time(agent) - before).as_secs_f64() / since.elapsed().as_secs_f64() * 100.0
 }
 
-/// Threads that have ended count too.
+/// The CPU time of the whole process, including threads that have ended.
 fn cpu_time(agent: &Agent) -> Duration {
     let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(agent.pid().cast_signed()));
     clock.and_then(ClockId::now).expect("read the agent's CPU clock").into()

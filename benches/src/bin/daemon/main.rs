@@ -11,7 +11,7 @@ fn main() -> anyhow::Result<()> {
     repair::damage(&mut group);
     repair::restart(&mut group);
     scale::growth(&mut group);
-    idle::rest(&mut group);
+    idle::usage(&mut group);
     idle::foreign_changes(&mut group);
     group.save()
 }

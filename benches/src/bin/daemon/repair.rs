@@ -14,7 +14,8 @@ pub fn damage(group: &mut Group) {
     for side in [Side::Seed, Side::Shoot] {
         let end = Bare::new(side, &Networks::default());
         let (_tun, _agent) = (end.tun(), end.agent().set("lock-table", "off").start());
-        let (healthy, rules, routes) = (end.twinat_state(), Changes::to_rules(&end), Changes::to_routes(&end));
+        let healthy = end.twinat_state();
+        let (rules, routes) = (Changes::to_rules(&end), Changes::to_routes(&end));
         for damage in Damage::all(&end) {
             let changes = if matches!(damage, Damage::DeleteRoute(_)) { &routes } else { &rules };
             damage.inflict(&end).success();
@@ -37,7 +38,9 @@ pub fn restart(group: &mut Group) {
         return eprintln!("This kernel cannot lock a table, so a restart has no unlocked window to measure.");
     }
     let end = Bare::seed();
-    let (_tun, mut agent, commits) = (end.tun(), end.agent().start(), Changes::to_rules(&end));
+    let _tun = end.tun();
+    let mut agent = end.agent().start();
+    let commits = Changes::to_rules(&end);
     let mut restart = |signal| {
         let start = Instant::now();
         agent.signal(signal);

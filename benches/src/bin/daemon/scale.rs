@@ -15,12 +15,13 @@ pub fn growth(group: &mut Group) {
             [("time to apply", "ms", 11, apply as fn(&Bare, &Networks) -> f64), ("peak memory", "MiB", 3, peak_memory)]
         {
             let contender = |networks| {
-                // Taking a namespace down keeps the kernel busy, so they all stay until the end.
+                // Deleting a namespace keeps the kernel busy, which would slow the next sample. So all are kept.
                 let mut used = Vec::new();
                 move || {
                     let end = Bare::new(side, &Networks::default());
-                    let (tun, figure) = (end.tun(), sample(&end, networks));
-                    assert_holds(&end, networks);
+                    let tun = end.tun();
+                    let figure = sample(&end, networks);
+                    assert_last_range_is_mapped(&end, networks);
                     used.push((end, tun));
                     figure
                 }
@@ -54,7 +55,7 @@ fn settings(end: &Bare, networks: &Networks) -> Settings {
     nodes.fold(end.settings().unset("shoot-nodes"), |settings, range| settings.push("shoot-nodes", range))
 }
 
-fn assert_holds(end: &Bare, networks: &Networks) {
+fn assert_last_range_is_mapped(end: &Bare, networks: &Networks) {
     let last = networks.shoot_mappings().pop().expect("a shoot has a range");
     let listing = end.run("nft list map inet twinat shoot_aliases");
     assert!(listing.contains(&format!("{} : {}", last.real, last.alias)), "{last:?} is not in the map");

@@ -9,11 +9,12 @@ use twinat_lab::{Iptables, Networks, Side};
 
 use router::{Router, Rules};
 
-/// Many short samples, so that the contenders meet the same noise.
+/// Many short samples, so that noise on the machine affects all contenders alike.
 const ROUNDS: usize = 101;
 
 fn main() -> anyhow::Result<()> {
-    let (mut group, usual) = (Group::new("kernel"), lab_networks(3));
+    let mut group = Group::new("kernel");
+    let usual = lab_networks(3);
     group.add(packets("established, from the tunnel", &usual, 1.05, |router| router.established().from_tunnel));
     group.add(packets("established, into the tunnel", &usual, 1.05, |router| router.established().into_tunnel));
     group.add(packets("a new flow, 3 ranges", &usual, 1.1, Router::new_flows));
@@ -24,12 +25,12 @@ fn main() -> anyhow::Result<()> {
     group.save()
 }
 
-fn packets(what: &str, networks: &Networks, most: f64, sample: fn(&mut Router) -> f64) -> Comparison<'static> {
+fn packets(what: &str, networks: &Networks, max_cost: f64, sample: fn(&mut Router) -> f64) -> Comparison<'static> {
     let contender = |rules| {
         let mut router = Router::new(rules, networks);
         move || sample(&mut router)
     };
-    Comparison::new(format!("Kernel, per packet: {what}"), Unit::cost("ns"), Target::Cost(most))
+    Comparison::new(format!("Kernel, per packet: {what}"), Unit::cost("ns"), Target::Cost(max_cost))
         .rounds(ROUNDS)
         .ours("twinat", contender(Rules::Twinat))
         .baseline("iptables-legacy", contender(Rules::Vpn2(Iptables::Legacy)))

@@ -10,7 +10,7 @@ use etherparse::{Ipv4Header, TcpHeader, TcpOptionElement};
 use fastrand::Rng;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use twinat_bench::thread_cpu_time;
-use twinat_bench::workload::inside;
+use twinat_bench::workload::random_address;
 use twinat_lab::{
     Agent, AgentBuilder, Iptables, Mapping, Netns, Networks, Settings, Side, Tun, Vpn2, packet, wait_until,
 };
@@ -18,7 +18,7 @@ use twinat_lab::{
 /// Packets written at a time, one for each flow. They fit a tun device's queue.
 const FLOWS: usize = 256;
 const BATCHES: usize = 8;
-/// It makes a packet 64 bytes long.
+/// The TCP payload. With the headers, a packet is 64 bytes long.
 const DATA: &[u8] = &[0x5a; 24];
 const OWN_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 100, 0, 2));
 
@@ -52,12 +52,12 @@ pub struct Costs {
 
 /// A TCP connection, as each device sees it.
 struct Flow {
-    tunnel: Ends,
-    uplink: Ends,
+    tunnel: Endpoints,
+    uplink: Endpoints,
 }
 
 #[derive(Clone, Copy)]
-struct Ends {
+struct Endpoints {
     client: SocketAddr,
     server: SocketAddr,
 }
@@ -66,7 +66,7 @@ impl Router {
     pub fn new(rules: Rules, networks: &Networks) -> Router {
         let netns = Netns::new("shoot-end");
         netns.set_forwarding(true);
-        // The devices then send nothing of their own.
+        // Without IPv6 the devices send no packets of their own, such as router solicitations.
         netns.set_sysctl("net.ipv6.conf.default.disable_ipv6", "1");
         let [tunnel, uplink] = ["tun0", "eth0"].map(|name| Tun::new(&netns, name));
         for tun in [&tunnel, &uplink] {
@@ -74,7 +74,8 @@ impl Router {
         }
         netns.ip(&format!("address add {OWN_ADDRESS}/32 dev eth0\nroute add default dev eth0"));
 
-        let (vpn2, mut agent) = (Vpn2::new(Side::Shoot, networks), None);
+        let vpn2 = Vpn2::new(Side::Shoot, networks);
+        let mut agent = None;
         match rules {
             Rules::Twinat => {
                 let settings = Settings::default().set("side", "shoot").networks(networks);
@@ -87,16 +88,15 @@ impl Router {
             }
             Rules::None => vpn2.install_routes(&netns),
         }
-        let (seed, shoot, rng) = (networks.seed_mappings()[0], networks.shoot_mappings(), Rng::with_seed(1));
         Router {
             rules,
             netns,
             tunnel,
             uplink,
             _agent: agent,
-            seed,
-            shoot,
-            rng,
+            seed: networks.seed_mappings()[0],
+            shoot: networks.shoot_mappings(),
+            rng: Rng::with_seed(1),
             last_port: 0,
             open: vec![],
             sequence: 2,
@@ -106,7 +106,7 @@ impl Router {
     /// Nanoseconds for a SYN that opens a connection.
     pub fn new_flows(&mut self) -> f64 {
         let spent: Duration = (0..BATCHES).map(|_| self.open_flows().1).sum();
-        // All namespaces share one hash table, which would fill up.
+        // All namespaces share one conntrack hash table. Old flows would fill it and slow every contender.
         self.netns.run("conntrack -F");
         nanos_each(spent)
     }
@@ -115,7 +115,7 @@ impl Router {
     pub fn established(&mut self) -> Costs {
         if self.open.is_empty() {
             self.open = self.open_flows().0;
-            self.toward_seed(|Ends { client, server }| {
+            self.toward_seed(|Endpoints { client, server }| {
                 packet::tcp(server, client, &[], |tcp| {
                     make_syn(tcp);
                     (tcp.ack, tcp.acknowledgment_number) = (true, 2);
@@ -130,8 +130,8 @@ impl Router {
                     (tcp.sequence_number, tcp.ack, tcp.acknowledgment_number) = (this, true, acknowledged);
                 })
             };
-            from_tunnel += self.toward_shoot(|ends| segment(ends.client, ends.server, this));
-            into_tunnel += self.toward_seed(|ends| segment(ends.server, ends.client, next));
+            from_tunnel += self.toward_shoot(|endpoints| segment(endpoints.client, endpoints.server, this));
+            into_tunnel += self.toward_seed(|endpoints| segment(endpoints.server, endpoints.client, next));
             self.sequence = next;
         }
         Costs { from_tunnel: nanos_each(from_tunnel), into_tunnel: nanos_each(into_tunnel) }
@@ -139,8 +139,8 @@ impl Router {
 
     fn open_flows(&mut self) -> (Vec<Flow>, Duration) {
         let mut flows: Vec<_> = (0..FLOWS).map(|_| self.flow()).collect();
-        let syn = |ends: Ends| packet::tcp(ends.client, ends.server, &[], make_syn);
-        let (arrived, spent) = pass(&self.tunnel, flows.iter().map(|flow| syn(flow.tunnel)), &self.uplink);
+        let syn = |endpoints: Endpoints| packet::tcp(endpoints.client, endpoints.server, &[], make_syn);
+        let (arrived, spent) = forward(&self.tunnel, flows.iter().map(|flow| syn(flow.tunnel)), &self.uplink);
         for (flow, packet) in flows.iter_mut().zip(arrived) {
             // The masquerade chooses the port.
             flow.uplink.client.set_port(u16::from_be_bytes([packet[20], packet[21]]));
@@ -151,40 +151,41 @@ impl Router {
 
     /// From a random seed pod to a random host in a random range.
     fn flow(&mut self) -> Flow {
+        // The ports from 1024 to 65535 in turn.
         self.last_port = self.last_port.checked_add(1).unwrap_or(0).max(1024);
-        let client = SocketAddr::from((inside(&mut self.rng, self.seed.alias), self.last_port));
+        let client = SocketAddr::from((random_address(&mut self.rng, self.seed.alias), self.last_port));
         let mapping = self.shoot[self.rng.usize(..self.shoot.len())];
-        let alias = inside(&mut self.rng, mapping.alias);
-        let real = mapping.real.network() | alias & mapping.real.hostmask();
+        let alias = random_address(&mut self.rng, mapping.alias);
+        let real = mapping.real.network() | (alias & mapping.real.hostmask());
         if real == OWN_ADDRESS {
             return self.flow();
         }
-        let tunnel = Ends { client, server: (alias, 443).into() };
-        let translated = Ends { client: (OWN_ADDRESS, 0).into(), server: (real, 443).into() };
+        let tunnel = Endpoints { client, server: (alias, 443).into() };
+        let translated = Endpoints { client: (OWN_ADDRESS, 0).into(), server: (real, 443).into() };
         Flow { tunnel, uplink: if self.rules == Rules::None { tunnel } else { translated } }
     }
 
-    fn toward_shoot(&self, packet: impl Fn(Ends) -> Vec<u8>) -> Duration {
-        let (arrived, spent) = pass(&self.tunnel, self.open.iter().map(|flow| packet(flow.tunnel)), &self.uplink);
+    fn toward_shoot(&self, packet: impl Fn(Endpoints) -> Vec<u8>) -> Duration {
+        let (arrived, spent) = forward(&self.tunnel, self.open.iter().map(|flow| packet(flow.tunnel)), &self.uplink);
         arrived.iter().zip(&self.open).for_each(|(arrived, flow)| assert_forwarded(arrived, packet(flow.uplink)));
         spent
     }
 
-    fn toward_seed(&self, packet: impl Fn(Ends) -> Vec<u8>) -> Duration {
-        let (arrived, spent) = pass(&self.uplink, self.open.iter().map(|flow| packet(flow.uplink)), &self.tunnel);
+    fn toward_seed(&self, packet: impl Fn(Endpoints) -> Vec<u8>) -> Duration {
+        let (arrived, spent) = forward(&self.uplink, self.open.iter().map(|flow| packet(flow.uplink)), &self.tunnel);
         arrived.iter().zip(&self.open).for_each(|(arrived, flow)| assert_forwarded(arrived, packet(flow.tunnel)));
         spent
     }
 }
 
-/// Its segment size fits both devices, so the clamps look at it and leave it.
+/// The MSS fits both devices, so the rules that clamp it run but change nothing.
 fn make_syn(tcp: &mut TcpHeader) {
     tcp.syn = true;
     tcp.set_options(&[TcpOptionElement::MaximumSegmentSize(1460)]).expect("the option fits");
 }
 
 /// Writes the packets into one device, and reads as many from the other. Only the writing is timed.
-fn pass(entry: &Tun, packets: impl Iterator<Item = Vec<u8>>, exit: &Tun) -> (Vec<Vec<u8>>, Duration) {
+fn forward(entry: &Tun, packets: impl Iterator<Item = Vec<u8>>, exit: &Tun) -> (Vec<Vec<u8>>, Duration) {
     let packets: Vec<_> = packets.collect();
     let start = thread_cpu_time();
     packets.iter().for_each(|packet| entry.send(packet));
@@ -198,7 +199,8 @@ fn pass(entry: &Tun, packets: impl Iterator<Item = Vec<u8>>, exit: &Tun) -> (Vec
     (packets.iter().map(read).collect(), spent)
 }
 
-/// Every byte counts, checksums included: conntrack passes a bad packet by, quickly and untranslated.
+/// Compares every byte, checksums included. Conntrack lets an invalid packet through untranslated, which is fast and
+/// would pass for a good result.
 #[track_caller]
 fn assert_forwarded(arrived: &[u8], expected: Vec<u8>) {
     let (mut header, payload) = Ipv4Header::from_slice(&expected).expect("a valid packet");

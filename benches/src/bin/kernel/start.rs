@@ -8,12 +8,15 @@ use twinat_lab::{Bare, Iptables, Networks, Side, Tun, Vpn2, ip, packet, socket_a
 
 pub fn comparison(side: Side) -> Comparison<'static> {
     let contender = |iptables: Option<Iptables>| {
-        // Taking a namespace down keeps the kernel busy, so they all stay until the end.
+        // Deleting a namespace keeps the kernel busy, which would slow the next sample. So all are kept.
         let mut used = Vec::new();
         move || {
             let end = Bare::new(side, &Networks::default());
             let tun = end.tun();
-            let took = iptables.map_or_else(|| agent(&end), |iptables| vpn2(&end, iptables));
+            let took = match iptables {
+                None => time_agent(&end),
+                Some(iptables) => time_vpn2(&end, iptables),
+            };
             assert_translates(&end, &tun);
             used.push((end, tun));
             took.as_secs_f64() * 1e3
@@ -26,11 +29,12 @@ pub fn comparison(side: Side) -> Comparison<'static> {
         .baseline("iptables-nft", contender(Some(Iptables::Nft)))
 }
 
-/// The lab forks to start an agent, which takes longer than the way in which iptables is started here.
-fn agent(end: &Bare) -> Duration {
-    let (commits, mut command) = (Changes::to_rules(end), Command::new(twinat()));
+/// Spawns the agent directly, as iptables is spawned below. The lab would fork, which takes longer.
+fn time_agent(end: &Bare) -> Duration {
+    let commits = Changes::to_rules(end);
+    let mut command = Command::new(twinat());
     command.arg("run").args(end.settings().flags()).env_clear().stderr(Stdio::null());
-    let (start, _agent) = end.enter(|| (Instant::now(), Running(command.spawn().expect("start twinat"))));
+    let (start, _agent) = end.enter(|| (Instant::now(), KillOnDrop(command.spawn().expect("start twinat"))));
     let took = commits.wait() - start;
     let readiness = || end.http_get(socket_address("127.0.0.1", 9470), "/readyz");
     wait_until("the agent to be ready", || readiness().is_ok_and(|response| response.status == 200));
@@ -38,9 +42,10 @@ fn agent(end: &Bare) -> Duration {
     took
 }
 
-struct Running(Child);
+/// Kills the process when dropped.
+struct KillOnDrop(Child);
 
-impl Drop for Running {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         _ = self.0.kill();
         _ = self.0.wait();
@@ -48,7 +53,7 @@ impl Drop for Running {
 }
 
 /// vpn2 runs iptables twice for a rule: to look for it, and to append it.
-fn vpn2(end: &Bare, iptables: Iptables) -> Duration {
+fn time_vpn2(end: &Bare, iptables: Iptables) -> Duration {
     let vpn2 = Vpn2::new(end.side(), &Networks::default());
     let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default());
     let program = std::env::split_paths(&path).map(|folder| folder.join(iptables.program())).find(|file| file.exists());
