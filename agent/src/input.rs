@@ -1,6 +1,9 @@
 //! Reads the files that users give, however their editor saved them.
 
+use std::borrow::Cow;
 use std::io::Read;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 /// The user's input is at fault, so the exit status is 2. Each line is one fault.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -33,22 +36,58 @@ pub fn read_text(reader: impl Read, limit: u64) -> Result<String, ReadError> {
     if bytes.len() as u64 > limit {
         return Err(ReadError::TooLarge(limit));
     }
-    // Without a mark, YAML 1.2 (section 5.2) tells the encoding by the zero byte of the first character.
-    let mut text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            ReadError::NotUtf8(memchr::memchr_iter(b'\n', valid).count() + 1)
-        })?,
+    // `decode` follows a byte order mark. UTF-16 without one shows in the zero byte of its first character, as in
+    // YAML 1.2, section 5.2.
+    let unmarked = match bytes[..] {
+        [1..=255, 0, ..] => UTF_16LE,
+        [0, 1..=255, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    let (decoded, encoding, is_malformed) = unmarked.decode(&bytes);
+    if is_malformed && encoding == UTF_8 {
+        let valid = &bytes[..Encoding::utf8_valid_up_to(&bytes)];
+        return Err(ReadError::NotUtf8(memchr::memchr_iter(b'\n', valid).count() + 1));
+    }
+    if is_malformed {
+        return Err(ReadError::NotUtf16);
+    }
+    let mut text = match decoded {
+        Cow::Owned(text) => text,
+        // The bytes were UTF-8 already. A copy would double the memory that a large manifest takes.
+        Cow::Borrowed(_) => String::from_utf8(bytes).expect("`decode` accepted these bytes as UTF-8"),
+    };
+    // A tool that adds a byte order mark without looking for one leaves several.
+    let marks = text.len() - text.trim_start_matches('\u{feff}').len();
+    text.drain(..marks);
     Ok(text)
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, ReadError> {
-    let (pairs, []) = bytes.as_chunks() else {
-        return Err(ReadError::NotUtf16);
-    };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().map_err(|_| ReadError::NotUtf16)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<String, ReadError> {
+        read_text(bytes, 100)
+    }
+
+    #[test]
+    fn utf8_and_utf16_open_with_any_number_of_byte_order_marks() {
+        const TEXT: &str = "side: seed # größer 🌱\n";
+        for marks in 0..=3 {
+            let text = "\u{feff}".repeat(marks) + TEXT;
+            let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+            for bytes in [text.as_bytes(), &utf16(u16::to_le_bytes), &utf16(u16::to_be_bytes)] {
+                assert_eq!(read(bytes).unwrap(), TEXT, "{bytes:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn malformed_or_oversized_input_is_refused() {
+        assert!(matches!(read(b"\xef\xbb\xbfa\nb\ncaf\xe9\n"), Err(ReadError::NotUtf8(3))));
+        assert!(matches!(read(b"\xff\xfea\0b"), Err(ReadError::NotUtf16)), "half a code unit");
+        assert!(matches!(read(b"a\0\0\xd8b\0"), Err(ReadError::NotUtf16)), "half a surrogate pair");
+        assert!(read(&[b'a'; 100]).is_ok());
+        assert!(matches!(read(&[b'a'; 101]), Err(ReadError::TooLarge(100))));
+    }
 }

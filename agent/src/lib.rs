@@ -7,7 +7,6 @@ pub mod desired;
 pub mod doctor;
 pub mod firewall;
 pub mod flows;
-pub mod gardener;
 pub mod input;
 pub mod kernel;
 pub mod kube;

@@ -8,6 +8,7 @@ mod doctor;
 mod flows;
 mod logging;
 mod man;
+mod manifests;
 mod node;
 mod output;
 mod plan;

@@ -64,7 +64,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut file = args.settings.config().map(RawSettings::from_file).unwrap_or_default();
     if !args.from.is_empty() {
         file =
-            file.over(RawSettings::from_manifests(&crate::gardener::request_from(&args.from, args.shoot.as_deref())?));
+            file.over(RawSettings::from_manifests(&super::manifests::plan_request(&args.from, args.shoot.as_deref())?));
     }
     let raw = args.settings.raw_with(file);
 

@@ -1,6 +1,6 @@
 //! A passing and a failing case for every rule, and the finer points of the rules on one cluster.
 
-use twinat::gardener::Rule;
+use twinat_gardener::Rule;
 
 use crate::providers::{azure, gcp, gcp_dual_stack, openstack};
 use crate::support::*;

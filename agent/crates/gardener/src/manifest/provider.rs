@@ -1,12 +1,13 @@
-//! The `networks` of a shoot's `infrastructureConfig`, for the providers that can share one.
+//! The `networks` of a shoot's `infrastructureConfig`, for the providers on which shoots can share a network.
 
 use std::fmt;
 
 use ipnet::IpNet;
 
-use super::{Field, Located, Place};
-use crate::gardener::Severity;
-use crate::gardener::cidr::{Origin, Purpose, Range};
+use super::field::Field;
+use crate::cidr::{ClusterRange, Purpose, RangeSource};
+use crate::location::{Located, Location};
+use crate::rule::Severity;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cloud {
@@ -17,33 +18,37 @@ pub enum Cloud {
 }
 
 /// The settings that rules look at, each under its dotted path below `networks`.
-pub struct Networks {
+pub struct ProviderNetworks {
     pub cloud: Cloud,
-    /// Of `networks` itself.
-    pub place: Place,
+    /// Where `networks` itself is written.
+    pub location: Location,
     /// The subnets that Gardener creates for workers.
     pub workers: Vec<Located<IpNet>>,
     /// Ranges of the cluster that are set here and not in `spec.networking`.
-    pub ranges: Vec<Range>,
+    pub ranges: Vec<ClusterRange>,
     /// A key under `zones[]` comes once for each zone. A block has an empty value.
     settings: Vec<(&'static str, Located<String>)>,
 }
 
+/// How a setting is read.
 #[derive(Clone, Copy)]
-enum Shape {
+enum SettingKind {
     Text,
     /// Counts as set only if it is true.
     Flag,
     /// Anything that is not null or an empty list.
     Block,
+    /// A range whose syntax alone is checked.
     Cidr,
+    /// The range of a subnet for workers.
     Workers,
+    /// A range of the cluster itself.
     Cluster(Purpose),
 }
 
-use Shape::{Block, Cidr, Cluster, Flag, Text, Workers};
+use SettingKind::{Block, Cidr, Cluster, Flag, Text, Workers};
 
-const OPENSTACK: &[(&str, Shape)] = &[
+const OPENSTACK: &[(&str, SettingKind)] = &[
     ("id", Text),
     ("router.id", Text),
     ("subnetId", Text),
@@ -60,7 +65,7 @@ const OPENSTACK: &[(&str, Shape)] = &[
     ("ipv6.podCIDR", Cluster(Purpose::Pods)),
     ("ipv6.serviceCIDR", Cluster(Purpose::Services)),
 ];
-const GCP: &[(&str, Shape)] = &[
+const GCP: &[(&str, SettingKind)] = &[
     ("vpc.name", Text),
     ("vpc.cloudRouter", Block),
     ("subnetWorkers", Block),
@@ -76,7 +81,7 @@ const GCP: &[(&str, Shape)] = &[
     ("flowLogs", Block),
     ("mtu", Block),
 ];
-const AZURE: &[(&str, Shape)] = &[
+const AZURE: &[(&str, SettingKind)] = &[
     ("vnet.name", Text),
     ("vnet.resourceGroup", Text),
     ("vnet.cidr", Cidr),
@@ -89,7 +94,7 @@ const AZURE: &[(&str, Shape)] = &[
     ("natGateway", Block),
     ("serviceEndpoints", Block),
 ];
-const AWS: &[(&str, Shape)] = &[
+const AWS: &[(&str, SettingKind)] = &[
     ("vpc.id", Text),
     ("vpc.cidr", Cidr),
     ("zones[].workers", Workers),
@@ -100,8 +105,8 @@ const AWS: &[(&str, Shape)] = &[
     ("zones[].internalSubnetID", Text),
 ];
 
-impl Networks {
-    pub(super) fn read(provider: &Field) -> Option<Networks> {
+impl ProviderNetworks {
+    pub(super) fn read(provider: &Field) -> Option<ProviderNetworks> {
         let (cloud, schema) = match provider.get("type").value()?.as_str() {
             "aws" => (Cloud::Aws, AWS),
             "azure" => (Cloud::Azure, AZURE),
@@ -111,15 +116,22 @@ impl Networks {
         };
         let root = provider.get("infrastructureConfig.networks");
         let keys: Vec<_> = schema.iter().filter_map(|(key, _)| key.split(['.', '[']).next()).collect();
-        root.spelling(&keys);
-        let mut networks =
-            Networks { cloud, place: root.place(), workers: Vec::new(), ranges: Vec::new(), settings: Vec::new() };
-        for &(key, shape) in schema {
+        root.check_spelling(&keys);
+        let mut networks = ProviderNetworks {
+            cloud,
+            location: root.location(),
+            workers: Vec::new(),
+            ranges: Vec::new(),
+            settings: Vec::new(),
+        };
+        for &(key, kind) in schema {
             match key.split_once("[].") {
                 Some((list, rest)) => {
-                    root.get(list).items().iter().for_each(|item| networks.add(key, shape, &item.get(rest)));
+                    for item in root.get(list).items() {
+                        networks.add(key, kind, &item.get(rest));
+                    }
                 }
-                None => networks.add(key, shape, &root.get(key)),
+                None => networks.add(key, kind, &root.get(key)),
             }
         }
         Some(networks)
@@ -139,28 +151,29 @@ impl Networks {
         self.settings.iter().filter(move |(of, _)| *of == key).map(|(_, setting)| setting)
     }
 
-    /// Where the setting stands, or would stand.
-    pub fn place_of(&self, key: &'static str) -> Place {
-        let missing = || Place { field: format!("{}.{key}", self.place.field), ..self.place };
-        self.get(key).map_or_else(missing, |setting| setting.place.clone())
+    /// Where the setting is written, or would be if it were set.
+    pub fn location_of(&self, key: &'static str) -> Location {
+        let missing = || Location { field: format!("{}.{key}", self.location.field), ..self.location };
+        self.get(key).map_or_else(missing, |setting| setting.location.clone())
     }
 
-    fn add(&mut self, key: &'static str, shape: Shape, field: &Field) {
-        let setting = match shape {
+    fn add(&mut self, key: &'static str, kind: SettingKind, field: &Field) {
+        let setting = match kind {
             Text => field.text(),
-            Flag => field.flag().filter(|flag| flag.value).map(|_| field.with("true".into())),
-            Block => (field.is_set() && !field.is_empty_list()).then(|| field.with(String::new())),
+            Flag => field.flag().filter(|flag| flag.value).map(|_| field.located("true".into())),
+            Block => (field.is_set() && !field.is_empty_list()).then(|| field.located(String::new())),
             // Go writes an unset string as "", so exported objects hold those.
             Cidr | Workers | Cluster(_) => field.text().filter(|text| !text.value.is_empty()),
         };
         let Some(setting) = setting else { return };
         self.settings.push((key, setting));
         let cidr = || field.cidr(Severity::Error);
-        match shape {
+        match kind {
+            // Parsing reports a malformed range. No rule needs the value.
             Cidr => _ = cidr(),
             Workers => self.workers.extend(cidr()),
             Cluster(purpose) => {
-                self.ranges.extend(cidr().map(|cidr| Range::new(purpose, Origin::Infrastructure, cidr)))
+                self.ranges.extend(cidr().map(|cidr| ClusterRange::new(purpose, RangeSource::Infrastructure, cidr)))
             }
             Text | Flag | Block => {}
         }

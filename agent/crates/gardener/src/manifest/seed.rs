@@ -1,25 +1,27 @@
 //! The networks of a Seed, or of the seed inside a Gardenlet or a ManagedSeed.
 
-use super::{Field, Id, Located, Place, Shoot};
-use crate::gardener::Severity;
-use crate::gardener::cidr::{Family, Origin, Purpose, Range};
+use super::field::Field;
+use crate::cidr::{ClusterRange, Family, Purpose, RangeSource};
+use crate::location::{Located, Location};
+use crate::object_id::ObjectId;
+use crate::rule::Severity;
 
 pub struct Seed {
-    pub id: Id,
-    pub name_place: Place,
+    pub id: ObjectId,
+    pub name_location: Location,
     pub kind: SeedKind,
-    /// Empty if the list is at fault.
+    /// Empty if the list is invalid.
     pub families: Located<Vec<Family>>,
     /// At most one for each purpose.
-    pub ranges: Vec<Range>,
-    /// Where the ranges that are left out would stand.
-    pub unset: Vec<(Purpose, Place)>,
-    pub shoot_defaults: Vec<Range>,
+    pub ranges: Vec<ClusterRange>,
+    /// The ranges that the manifest leaves out, and where each would be written.
+    pub unset: Vec<(Purpose, Location)>,
+    pub shoot_defaults: Vec<ClusterRange>,
     /// The shoot that a ManagedSeed turns into a seed.
-    pub backing_shoot: Option<Id>,
+    pub backing_shoot: Option<ObjectId>,
 }
 
-/// The object that describes a seed. Where several describe the same one, the least counts.
+/// The kinds of object that describe a seed. If several describe the same seed, the kind listed first here wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SeedKind {
     Seed,
@@ -42,39 +44,32 @@ impl Seed {
         }
         let seed = template.as_ref().unwrap_or(root);
         let name = seed.get("metadata.name").text().filter(|name| !name.value.is_empty());
-        let name = name.unwrap_or_else(|| super::name(&metadata));
+        let name = name.unwrap_or_else(|| metadata.object_name());
         let networks = seed.get("spec.networks");
-        networks.spelling(&["pods", "services", "nodes", "ipFamilies", "shootDefaults", "blockCIDRs"]);
-        networks.get("shootDefaults").spelling(&["pods", "services"]);
-        // Gardener takes a seed's ranges with host bits, and vpn2 clears them.
+        networks.check_spelling(&["pods", "services", "nodes", "ipFamilies", "shootDefaults", "blockCIDRs"]);
+        networks.get("shootDefaults").check_spelling(&["pods", "services"]);
+        // Gardener accepts a seed's ranges with host bits, and vpn2 clears them. So they are only a warning.
         let ranges = |parent: &Field, purposes: &[Purpose]| {
             let cidr = |purpose: Purpose| parent.get(purpose.name()).cidr(Severity::Warning);
-            purposes.iter().filter_map(|&purpose| Some(Range::new(purpose, Origin::Spec, cidr(purpose)?))).collect()
+            purposes
+                .iter()
+                .filter_map(|&purpose| Some(ClusterRange::new(purpose, RangeSource::Spec, cidr(purpose)?)))
+                .collect()
         };
         let unset = Purpose::ALL.into_iter().map(|purpose| (purpose, networks.get(purpose.name())));
         Some(Seed {
-            id: Id::new(None, &name.value),
-            name_place: name.place,
+            id: ObjectId::new(None, &name.value),
+            name_location: name.location,
             kind,
             families: networks.get("ipFamilies").families(),
             ranges: ranges(&networks, &Purpose::ALL),
-            unset: unset.filter(|(_, field)| !field.is_set()).map(|(of, field)| (of, field.place())).collect(),
+            unset: unset.filter(|(_, field)| !field.is_set()).map(|(of, field)| (of, field.location())).collect(),
             shoot_defaults: ranges(&networks.get("shootDefaults"), &[Purpose::Pods, Purpose::Services]),
-            backing_shoot: backing_shoot.map(|name| Id::new(metadata.get("namespace").value().as_deref(), &name)),
+            backing_shoot: backing_shoot.map(|name| ObjectId::new(metadata.get("namespace").value().as_deref(), &name)),
         })
     }
 
-    /// Fills a ManagedSeed's unset ranges from its shoot.
-    pub fn take_defaults(&mut self, shoot: &Shoot) {
-        for (purpose, place) in &self.unset {
-            if let Some(range) = shoot.spec(*purpose).filter(|_| self.range(*purpose).is_none()) {
-                let origin = Origin::BackingShoot(shoot.id.clone());
-                self.ranges.push(Range { origin, place: place.clone(), ..*range });
-            }
-        }
-    }
-
-    pub fn range(&self, purpose: Purpose) -> Option<&Range> {
+    pub fn range(&self, purpose: Purpose) -> Option<&ClusterRange> {
         self.ranges.iter().find(|range| range.purpose == purpose)
     }
 }

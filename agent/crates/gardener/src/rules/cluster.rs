@@ -5,42 +5,42 @@ use std::net::Ipv4Addr;
 use ipnet::IpNet;
 use nat_core::{Class, Compat, Plan, Problem, ProblemKind, Request, Side, Subject};
 
-use crate::gardener::cidr::{Family, Index, Origin, Purpose, Range, overlap};
-use crate::gardener::finding::Finding;
-use crate::gardener::manifest::{Cloud, Role, Seed, SeedKind, Shoot};
-use crate::gardener::{Rule, Severity};
+use crate::cidr::{ClusterRange, Family, Purpose, RangeIndex, RangeSource, overlap};
+use crate::finding::Finding;
+use crate::manifest::{Cloud, Seed, SeedKind, Shoot, ShootRole};
+use crate::rule::{Rule, Severity};
 
 /// CoreDNS takes the tenth address of a shoot's services.
 const MIN_SERVICE_BITS: u8 = 4;
 const LARGEST_SEED_SERVICES: u8 = 8;
 
 pub fn check_shoot(shoot: &Shoot, seed: Option<&Seed>, found: &mut Vec<Finding>) {
-    family(shoot.ranges.iter().filter(|range| range.origin == Origin::Spec), &shoot.families.value, found);
+    wrong_family(shoot.ranges.iter().filter(|range| range.source == RangeSource::Spec), &shoot.families.value, found);
     disjoint(&shoot.ranges, found);
     reserved(&shoot.ranges, Side::Shoot, found);
     missing(shoot, seed, found);
     one_per_family(shoot, found);
     workers_inside_nodes(shoot, found);
-    for range in shoot.of(Purpose::Services) {
+    for range in shoot.ranges_for(Purpose::Services) {
         let smallest = range.net.max_prefix_len() - MIN_SERVICE_BITS;
         if range.net.prefix_len() > smallest {
             let message = format!("{range} has no tenth address for CoreDNS; use a /{smallest} or larger");
-            found.push(Finding::new(Rule::ServicesSize, &range.place, message));
+            found.push(Finding::new(Rule::ServicesSize, &range.location, message));
         }
     }
     match shoot.role {
-        Role::Hosted => pool_fit(&shoot.ranges, Side::Shoot, found),
-        Role::Workerless => found.extend(shoot.worker_fields.iter().map(|place| {
-            let message = format!("`{}` needs workers, and spec.provider.workers is empty", place.field);
-            Finding::new(Rule::WorkerlessField, place, message)
+        ShootRole::Hosted => pool_fit(&shoot.ranges, Side::Shoot, found),
+        ShootRole::Workerless => found.extend(shoot.worker_fields.iter().map(|location| {
+            let message = format!("`{}` needs workers, and spec.provider.workers is empty", location.field);
+            Finding::new(Rule::WorkerlessField, location, message)
         })),
-        Role::SelfHosted => {}
+        ShootRole::SelfHosted => {}
     }
 }
 
 pub fn check_seed(seed: &Seed, found: &mut Vec<Finding>) {
     let written = seed.ranges.iter().chain(&seed.shoot_defaults).filter(|range| !range.is_inherited());
-    family(written, &seed.families.value, found);
+    wrong_family(written, &seed.families.value, found);
     for (ranges, side) in [(&seed.ranges, Side::Seed), (&seed.shoot_defaults, Side::Shoot)] {
         disjoint(ranges, found);
         reserved(ranges, side, found);
@@ -50,60 +50,63 @@ pub fn check_seed(seed: &Seed, found: &mut Vec<Finding>) {
         if let Some(own) = seed.ranges.iter().find(|own| overlap(own.net, default.net)) {
             let message =
                 format!("the shoots' default {default} overlaps the seed's {own}, and IPv6 is never translated");
-            found.push(Finding::new(Rule::SeedOverlapIpv6, &default.place, message).see(&own.place, own));
+            found
+                .push(Finding::new(Rule::SeedOverlapIpv6, &default.location, message).with_related(&own.location, own));
         }
     }
-    let too_large = |range: &&Range| range.family() == Family::V4 && range.net.prefix_len() < LARGEST_SEED_SERVICES;
+    let too_large =
+        |range: &&ClusterRange| range.family() == Family::V4 && range.net.prefix_len() < LARGEST_SEED_SERVICES;
     if let Some(range) = seed.range(Purpose::Services).filter(too_large) {
         let message = format!("{range} is too large; a seed's services may be at most a /{LARGEST_SEED_SERVICES}");
-        found.push(Finding::new(Rule::ServicesSize, &range.place, message));
+        found.push(Finding::new(Rule::ServicesSize, &range.location, message));
     }
     // The seed in a Gardenlet or a ManagedSeed is a template, and may leave these out.
-    for (purpose, place) in seed.unset.iter().filter(|(of, _)| seed.kind == SeedKind::Seed && *of != Purpose::Nodes) {
+    for (purpose, location) in seed.unset.iter().filter(|(of, _)| seed.kind == SeedKind::Seed && *of != Purpose::Nodes)
+    {
         let message = format!("a Seed must set its {}", purpose.name());
-        found.push(Finding::new(Rule::RangeMissing, place, message).severity(Severity::Error));
+        found.push(Finding::new(Rule::RangeMissing, location, message).with_severity(Severity::Error));
     }
 }
 
-fn family<'r>(ranges: impl Iterator<Item = &'r Range>, families: &[Family], found: &mut Vec<Finding>) {
+fn wrong_family<'r>(ranges: impl Iterator<Item = &'r ClusterRange>, families: &[Family], found: &mut Vec<Finding>) {
     let [only] = *families else { return };
     found.extend(ranges.filter(|range| range.family() != only).map(|range| {
         let message = format!("{range} is {}, but ipFamilies is [{}]", range.family().name(), only.name());
-        Finding::new(Rule::CidrFamily, &range.place, message)
+        Finding::new(Rule::CidrFamily, &range.location, message)
     }));
 }
 
-/// Each pair is reported on the same field as Gardener does.
-fn disjoint(ranges: &[Range], found: &mut Vec<Finding>) {
+/// Of two ranges that overlap, the finding is on the one that Gardener's own validation would name.
+fn disjoint(ranges: &[ClusterRange], found: &mut Vec<Finding>) {
     use Purpose::{Nodes, Pods, Services};
-    // Clouds cut IPv6 pods and nodes from one block, and report the block for both.
+    // IPv6 ranges in the status are left out. A cloud takes pods and nodes from one block, and reports it for both.
     let of = |purpose| {
-        let assigned = |range: &Range| range.origin == Origin::Status && range.family() == Family::V6;
+        let assigned = |range: &ClusterRange| range.source == RangeSource::Status && range.family() == Family::V6;
         ranges.iter().filter(move |range| range.purpose == purpose && !assigned(range))
     };
     for (blamed, other) in [(Services, Pods), (Pods, Nodes), (Services, Nodes)] {
-        let others = Index::new(of(other));
+        let others = RangeIndex::new(of(other));
         for range in of(blamed) {
             let Some(other) = others.overlapping(range.net) else { continue };
             let message = format!("{range} overlaps {other} of the same cluster");
-            let reported = [range, other].iter().any(|range| range.origin == Origin::Status);
-            let finding = Finding::new(Rule::RangeOverlap, &range.place, message);
-            found.push(finding.see(&other.place, other).warning_if(reported));
+            let reported = [range, other].iter().any(|range| range.source == RangeSource::Status);
+            let finding = Finding::new(Rule::RangeOverlap, &range.location, message);
+            found.push(finding.with_related(&other.location, other).warning_if(reported));
         }
     }
 }
 
-fn reserved(ranges: &[Range], side: Side, found: &mut Vec<Finding>) {
+fn reserved(ranges: &[ClusterRange], side: Side, found: &mut Vec<Finding>) {
     for range in ranges.iter().filter(|range| !range.is_inherited()) {
         if let Some((problem, severity)) = plan_alone(&[range], side, ProblemKind::Reserved) {
             let message = format!("{range}: {}", problem.cause);
-            found.push(Finding::new(Rule::RangeReserved, &range.place, message).severity(severity));
+            found.push(Finding::new(Rule::RangeReserved, &range.location, message).with_severity(severity));
         }
     }
 }
 
 /// vpn2 lays out the aliases even where it does not translate, so this holds for HA shoots too.
-fn pool_fit(ranges: &[Range], side: Side, found: &mut Vec<Finding>) {
+fn pool_fit(ranges: &[ClusterRange], side: Side, found: &mut Vec<Finding>) {
     for purpose in Purpose::ALL {
         let Some(pool) = purpose.class(side).default_pool() else { continue };
         let class = ranges.iter().filter(|range| range.purpose == purpose && range.family() == Family::V4);
@@ -116,24 +119,28 @@ fn pool_fit(ranges: &[Range], side: Side, found: &mut Vec<Finding>) {
         } else if class.len() == 1 {
             format!("{largest} is larger than its pool of aliases, {pool}, so the VPN cannot map it")
         } else {
-            let (count, name) = (class.len(), purpose.name());
+            let count = class.len();
+            let name = purpose.name();
             format!(
                 "the {count} ranges for {name} do not fit their pool of aliases, {pool}, so the VPN cannot map them"
             )
         };
-        found.push(Finding::new(Rule::PoolFit, &largest.place, message));
+        found.push(Finding::new(Rule::PoolFit, &largest.location, message));
     }
 }
 
-/// Plans ranges of one class against a stand-in for the other side, and returns their first problem of one kind.
-fn plan_alone(ranges: &[&Range], side: Side, kind: ProblemKind) -> Option<(Problem, Severity)> {
+/// Asks nat-core for a plan with only these ranges, which are of one class, and returns their first problem of the
+/// given kind. Every plan needs seed pods and a shoot range, so a documentation address stands in for those.
+fn plan_alone(ranges: &[&ClusterRange], side: Side, kind: ProblemKind) -> Option<(Problem, Severity)> {
     let class = ranges.first()?.purpose.class(side);
     let stand_in = IpNet::new_assert(Ipv4Addr::new(192, 0, 2, 0).into(), 32).into();
     let mut request = Request::default();
     request.compat = Compat::Vpn2;
-    request
-        .ranges
-        .extend([Class::SeedPods, Class::ShootPods].iter().filter(|&&of| of != class).map(|&of| (of, stand_in)));
+    for required in [Class::SeedPods, Class::ShootPods] {
+        if required != class {
+            request.ranges.push((required, stand_in));
+        }
+    }
     request.ranges.extend(ranges.iter().map(|range| range.for_request(side)));
     let (problems, severity) = match Plan::new(&request) {
         Ok(plan) => (plan.warnings().to_vec(), Severity::Warning),
@@ -146,43 +153,47 @@ fn plan_alone(ranges: &[&Range], side: Side, kind: ProblemKind) -> Option<(Probl
 
 /// These are warnings, because an operator's webhook may still fill the range in.
 fn missing(shoot: &Shoot, seed: Option<&Seed>, found: &mut Vec<Finding>) {
-    if shoot.role != Role::Workerless && !shoot.networking.value {
+    if shoot.role != ShootRole::Workerless && !shoot.networking.value {
         let message = "spec.networking is not set, and a shoot with workers requires it";
-        return found.push(Finding::new(Rule::RangeMissing, &shoot.networking.place, message));
+        found.push(Finding::new(Rule::RangeMissing, &shoot.networking.location, message));
+        return;
     }
+    // Every known cloud but OpenStack requires a node range.
     let cloud = shoot.networks.as_ref().map(|networks| networks.cloud).filter(|&cloud| cloud != Cloud::OpenStack);
-    let lacks = |purpose| shoot.has(Family::V4) && shoot.of(purpose).next().is_none();
-    for (purpose, place) in shoot.unset.iter().filter(|(purpose, _)| lacks(*purpose)) {
+    let lacks = |purpose| shoot.has_family(Family::V4) && shoot.ranges_for(purpose).next().is_none();
+    for (purpose, location) in shoot.unset.iter().filter(|(purpose, _)| lacks(*purpose)) {
         let name = purpose.name();
         let message = match (purpose, seed, cloud) {
-            (Purpose::Pods | Purpose::Nodes, ..) if shoot.role == Role::Workerless => continue,
+            (Purpose::Pods | Purpose::Nodes, ..) if shoot.role == ShootRole::Workerless => continue,
             (Purpose::Nodes, _, Some(cloud)) => format!("nodes is not set, and {cloud} requires it"),
             (Purpose::Pods | Purpose::Services, Some(seed), _) => {
                 format!("{name} is not set, and seed {} has no IPv4 default for it", seed.id)
             }
             _ => continue,
         };
-        found.push(Finding::new(Rule::RangeMissing, place, message));
+        found.push(Finding::new(Rule::RangeMissing, location, message));
     }
 }
 
 fn one_per_family(shoot: &Shoot, found: &mut Vec<Finding>) {
     for purpose in [Purpose::Pods, Purpose::Services] {
         for family in [Family::V4, Family::V6] {
-            let mut ranges = shoot.of(purpose).filter(|range| range.family() == family);
+            let mut ranges = shoot.ranges_for(purpose).filter(|range| range.family() == family);
             if let (Some(first), Some(second)) = (ranges.next(), ranges.next()) {
                 let message = format!("{second} comes on top of {first}; Gardener takes one {} range", family.name());
-                found.push(Finding::new(Rule::RangeCount, &second.place, message).see(&first.place, first));
+                found.push(
+                    Finding::new(Rule::RangeCount, &second.location, message).with_related(&first.location, first),
+                );
             }
         }
     }
 }
 
 fn workers_inside_nodes(shoot: &Shoot, found: &mut Vec<Finding>) {
-    let (Some(networks), Some(nodes)) = (&shoot.networks, shoot.spec(Purpose::Nodes)) else { return };
+    let (Some(networks), Some(nodes)) = (&shoot.networks, shoot.spec_range(Purpose::Nodes)) else { return };
     let outside = |net: IpNet| Family::of(net) == nodes.family() && !nodes.net.contains(&net);
     found.extend(networks.workers.iter().filter(|workers| outside(workers.value)).map(|workers| {
         let message = format!("the worker subnet {} must lie inside {nodes}", workers.value);
-        Finding::new(Rule::WorkersOutsideNodes, &workers.place, message).see(&nodes.place, nodes)
+        Finding::new(Rule::WorkersOutsideNodes, &workers.location, message).with_related(&nodes.location, nodes)
     }));
 }

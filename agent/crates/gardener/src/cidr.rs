@@ -1,4 +1,4 @@
-//! Address ranges as the rules need them: with their use and origin, indexed for overlap, and searched for room.
+//! Address ranges as the rules need them: what each is for, which ones overlap, and which space is still free.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -7,9 +7,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use nat_core::{Class, Side};
 
-use super::manifest::{Id, Located, Place};
+use crate::location::{Located, Location};
+use crate::object_id::ObjectId;
 
-/// Where suggestions come from: RFC 1918, RFC 6598 and RFC 4193.
+/// The private blocks from which a free range is suggested: RFC 1918, RFC 6598 and RFC 4193.
 const PRIVATE: [IpNet; 5] = [
     IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 0)), 8),
     IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(100, 64, 0, 0)), 10),
@@ -33,37 +34,38 @@ pub enum Purpose {
     Nodes,
 }
 
-/// How a cluster came by a range.
+/// Where a range is written.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum RangeSource {
     Spec,
     Status,
     /// The provider's `infrastructureConfig`.
     Infrastructure,
     /// The `shootDefaults` of this seed.
-    SeedDefault(Id),
-    /// The shoot under a ManagedSeed.
-    BackingShoot(Id),
+    SeedDefault(ObjectId),
+    /// The shoot that a ManagedSeed is made of.
+    BackingShoot(ObjectId),
 }
 
 /// One range of a cluster. It prints as `pods 10.0.0.0/16`.
 #[derive(Clone, Debug)]
-pub struct Range {
+pub struct ClusterRange {
     pub purpose: Purpose,
     pub net: IpNet,
-    pub origin: Origin,
-    pub place: Place,
+    pub source: RangeSource,
+    pub location: Location,
 }
 
 /// Finds a range that overlaps a given one in logarithmic time.
-pub struct Index<'r>(Vec<&'r Range>);
+pub struct RangeIndex<'r>(Vec<&'r ClusterRange>);
 
 /// Hands out private ranges that nothing uses.
 #[derive(Default)]
 pub struct FreeSpace {
-    /// From first to last address, disjoint.
+    /// Maps the first address of each used range to its last. No two of them overlap.
     taken: BTreeMap<IpAddr, IpAddr>,
-    /// Where the last search of a block for a prefix length ended. Nothing before it can become free.
+    /// For each block and prefix length, where the last search ended. Ranges are never given back, so the next search
+    /// can start there.
     resume: HashMap<(IpNet, u8), u128>,
 }
 
@@ -76,19 +78,20 @@ pub fn parse(text: &str) -> Result<IpNet, String> {
     if text.contains('/') { Ok(range.net()) } else { Err("the prefix length is missing".into()) }
 }
 
-/// Prefixes either nest or are disjoint.
+/// Two prefixes overlap only if one contains the other.
 pub fn overlap(a: IpNet, b: IpNet) -> bool {
     a.contains(&b) || b.contains(&a)
 }
 
 /// Sorts `items` into runs. The first of a run contains all the others, and no two runs overlap.
-pub fn nests<T>(items: &mut [T], net: impl Fn(&T) -> IpNet) -> Vec<&[T]> {
+pub fn nested_runs<T>(items: &mut [T], net: impl Fn(&T) -> IpNet) -> Vec<&[T]> {
     items.sort_by_key(|item| (net(item).network(), net(item).prefix_len()));
-    let (mut runs, mut rest) = (Vec::new(), &*items);
+    let mut runs = Vec::new();
+    let mut rest = &*items;
     while let Some(outer) = rest.first().map(&net) {
-        let run;
-        (run, rest) = rest.split_at(rest.iter().take_while(|item| outer.contains(&net(item))).count());
-        runs.push(run);
+        let length = rest.iter().take_while(|item| outer.contains(&net(item))).count();
+        runs.push(&rest[..length]);
+        rest = &rest[length..];
     }
     runs
 }
@@ -130,9 +133,9 @@ impl Purpose {
     }
 }
 
-impl Range {
-    pub fn new(purpose: Purpose, origin: Origin, cidr: Located<IpNet>) -> Range {
-        Range { purpose, net: cidr.value, origin, place: cidr.place }
+impl ClusterRange {
+    pub fn new(purpose: Purpose, source: RangeSource, cidr: Located<IpNet>) -> ClusterRange {
+        ClusterRange { purpose, net: cidr.value, source, location: cidr.location }
     }
 
     pub fn family(&self) -> Family {
@@ -141,7 +144,7 @@ impl Range {
 
     /// Whether it is written in another object, and checked there.
     pub fn is_inherited(&self) -> bool {
-        matches!(self.origin, Origin::SeedDefault(_) | Origin::BackingShoot(_))
+        matches!(self.source, RangeSource::SeedDefault(_) | RangeSource::BackingShoot(_))
     }
 
     pub fn for_request(&self, side: Side) -> (Class, nat_core::Range) {
@@ -149,24 +152,24 @@ impl Range {
     }
 }
 
-impl fmt::Display for Range {
+impl fmt::Display for ClusterRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.purpose.name(), self.net)?;
-        match &self.origin {
-            Origin::SeedDefault(seed) => write!(f, " (the default of seed {seed})"),
-            Origin::BackingShoot(shoot) => write!(f, " (from shoot {shoot})"),
+        match &self.source {
+            RangeSource::SeedDefault(seed) => write!(f, " (the default of seed {seed})"),
+            RangeSource::BackingShoot(shoot) => write!(f, " (from shoot {shoot})"),
             _ => Ok(()),
         }
     }
 }
 
-impl<'r> Index<'r> {
-    pub fn new(ranges: impl IntoIterator<Item = &'r Range>) -> Self {
+impl<'r> RangeIndex<'r> {
+    pub fn new(ranges: impl IntoIterator<Item = &'r ClusterRange>) -> Self {
         let mut ranges: Vec<_> = ranges.into_iter().collect();
-        Index(nests(&mut ranges, |range| range.net).iter().map(|run| run[0]).collect())
+        RangeIndex(nested_runs(&mut ranges, |range| range.net).iter().map(|run| run[0]).collect())
     }
 
-    pub fn overlapping(&self, net: IpNet) -> Option<&'r Range> {
+    pub fn overlapping(&self, net: IpNet) -> Option<&'r ClusterRange> {
         let first = self.0.partition_point(|range| range.net.broadcast() < net.network());
         self.0.get(first).copied().filter(|range| overlap(range.net, net))
     }
@@ -175,13 +178,15 @@ impl<'r> Index<'r> {
 impl FreeSpace {
     pub fn new(taken: impl IntoIterator<Item = IpNet>) -> Self {
         let mut taken: Vec<_> = taken.into_iter().collect();
-        let taken = nests(&mut taken, |&net| net).iter().map(|run| (run[0].network(), run[0].broadcast())).collect();
+        let taken =
+            nested_runs(&mut taken, |&net| net).iter().map(|run| (run[0].network(), run[0].broadcast())).collect();
         FreeSpace { taken, resume: HashMap::new() }
     }
 
     /// Takes a range of the size of `like`, from the same private block if that has room.
     pub fn take(&mut self, like: IpNet) -> Option<IpNet> {
         let mut blocks = PRIVATE;
+        // `false` sorts first, so the block that contains `like` is tried first.
         blocks.sort_by_key(|block| !block.contains(&like));
         let fits = |block: &IpNet| Family::of(*block) == Family::of(like) && block.prefix_len() <= like.prefix_len();
         blocks.into_iter().filter(fits).find_map(|block| self.take_from(block, like.prefix_len()))
@@ -200,7 +205,8 @@ impl FreeSpace {
             };
             let net = IpNet::new(address, length).ok()?;
             match self.taken.range(..=net.broadcast()).next_back().filter(|&(_, &last)| last >= address) {
-                // Both are prefixes, so the end of the larger one is aligned for the next try.
+                // Skip the used range or the candidate, whichever ends later. Both are prefixes, so the address after it
+                // is a valid start for a range of this length.
                 Some((_, &last)) => *next = bits(last.max(net.broadcast())).saturating_add(1),
                 None => {
                     self.taken.insert(address, net.broadcast());
@@ -225,9 +231,14 @@ mod tests {
     fn the_index_agrees_with_comparing_every_pair() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let range = |net| Range { purpose: Purpose::Pods, net, origin: Origin::Spec, place: Place::default() };
+            let range = |net| ClusterRange {
+                purpose: Purpose::Pods,
+                net,
+                source: RangeSource::Spec,
+                location: Location::default(),
+            };
             let ranges: Vec<_> = random_nets(&mut rng).into_iter().map(range).collect();
-            let index = Index::new(&ranges);
+            let index = RangeIndex::new(&ranges);
             for net in random_nets(&mut rng) {
                 assert_eq!(index.overlapping(net).is_some(), ranges.iter().any(|range| overlap(range.net, net)));
             }

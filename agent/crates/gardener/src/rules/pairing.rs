@@ -2,27 +2,30 @@
 
 use nat_core::{Class, Plan, Side};
 
-use crate::gardener::cidr::{Family, overlap};
-use crate::gardener::finding::Finding;
-use crate::gardener::landscape::some_of;
-use crate::gardener::manifest::{Role, Seed, Shoot};
-use crate::gardener::request::request;
-use crate::gardener::{Landscape, Rule};
+use crate::cidr::{Family, overlap};
+use crate::finding::Finding;
+use crate::landscape::Landscape;
+use crate::manifest::{Seed, Shoot, ShootRole};
+use crate::request::request;
+use crate::rule::Rule;
+use crate::wording::some_of;
 
 pub fn check_shoot(shoot: &Shoot, landscape: &Landscape, found: &mut Vec<Finding>) {
+    if shoot.role == ShootRole::SelfHosted {
+        return;
+    }
     match (landscape.seed_of(shoot), &shoot.seed_name) {
-        _ if shoot.role == Role::SelfHosted => {}
         (Some(seed), _) => {
             ipv6(shoot, seed, found);
             found.extend(ipv4(shoot, seed));
         }
         (None, Some(name)) => {
             let message = format!("seed {} is not in the input, so the shoot is not checked against it", name.value);
-            found.push(Finding::new(Rule::SeedMissing, &name.place, message));
+            found.push(Finding::new(Rule::SeedMissing, &name.location, message));
         }
         (None, None) if landscape.seed_names().len() > 1 => {
             let message = "spec.seedName is not set and several seeds are given, so the shoot is checked against none";
-            found.push(Finding::new(Rule::SeedUnassigned, &shoot.name_place, message));
+            found.push(Finding::new(Rule::SeedUnassigned, &shoot.name_location, message));
         }
         (None, None) => {}
     }
@@ -31,10 +34,10 @@ pub fn check_shoot(shoot: &Shoot, landscape: &Landscape, found: &mut Vec<Finding
 pub fn check_managed_seed(seed: &Seed, landscape: &Landscape, found: &mut Vec<Finding>) {
     let Some(shoot) = seed.backing_shoot.as_ref().and_then(|id| landscape.shoot(id)) else { return };
     for range in &seed.ranges {
-        if let Some(actual) = shoot.spec(range.purpose).filter(|actual| actual.net != range.net) {
+        if let Some(actual) = shoot.spec_range(range.purpose).filter(|actual| actual.net != range.net) {
             let message = format!("{range} must equal {actual} of shoot {}, which this seed is made of", shoot.id);
-            let finding = Finding::new(Rule::ManagedSeedMismatch, &range.place, message);
-            found.push(finding.about(&shoot.id).see(&actual.place, actual));
+            let finding = Finding::new(Rule::ManagedSeedMismatch, &range.location, message);
+            found.push(finding.with_object(&shoot.id).with_related(&actual.location, actual));
         }
     }
 }
@@ -44,15 +47,17 @@ fn ipv6(shoot: &Shoot, seed: &Seed, found: &mut Vec<Finding>) {
     for range in shoot.ranges.iter().filter(|range| range.family() == Family::V6) {
         if let Some(other) = seed.ranges.iter().find(|other| overlap(other.net, range.net)) {
             let message = format!("{range} overlaps {other} of seed {}, and IPv6 is never translated", seed.id);
-            let finding = Finding::new(Rule::SeedOverlapIpv6, &range.place, message);
-            found.push(finding.about(&seed.id).see(&other.place, format_args!("the seed's {other}")));
+            let finding = Finding::new(Rule::SeedOverlapIpv6, &range.location, message);
+            found.push(finding.with_object(&seed.id).with_related(&other.location, format_args!("the seed's {other}")));
         }
     }
 }
 
-/// One finding for all of a shoot's overlaps. Ranges that no plan can hold are other rules' business.
+/// One finding for all of a shoot's IPv4 overlaps. There is none if no plan can be made: other rules report why.
 fn ipv4(shoot: &Shoot, seed: &Seed) -> Option<Finding> {
-    (shoot.role == Role::Hosted).then_some(())?;
+    if shoot.role != ShootRole::Hosted {
+        return None;
+    }
     let ranges = || shoot.vpn_ranges().filter(|range| range.family() == Family::V4);
     let plan = Plan::new(&request(shoot, seed, ranges())).ok()?;
     let overlaps = plan.overlaps();
@@ -62,15 +67,17 @@ fn ipv4(shoot: &Shoot, seed: &Seed) -> Option<Finding> {
     let other = seed.ranges.iter().find(|range| range.purpose.class(Side::Seed) == shown.seed.class)?;
 
     let pairs = some_of(overlaps.iter().map(|overlap| format!("{} with {}", overlap.shoot, overlap.seed)));
-    let (rule, verdict) = if plan.translates() {
+    let (rule, consequence) = if plan.translates() {
         (Rule::SeedOverlapIpv4, "double NAT applies, so this is fine")
     } else {
-        let verdict = "double NAT does not apply, since in HA vpn2 translates only if the seed's pods overlap; \
+        let consequence = "double NAT does not apply, since in HA vpn2 translates only if the seed's pods overlap; \
                        kube-apiserver may lose its way to these seed addresses";
-        (Rule::SeedOverlapUntranslated, verdict)
+        (Rule::SeedOverlapUntranslated, consequence)
     };
-    let message = format!("the shoot overlaps seed {} ({pairs}): {verdict}", seed.id);
+    let message = format!("the shoot overlaps seed {} ({pairs}): {consequence}", seed.id);
     Some(
-        Finding::new(rule, &range.place, message).about(&seed.id).see(&other.place, format_args!("the seed's {other}")),
+        Finding::new(rule, &range.location, message)
+            .with_object(&seed.id)
+            .with_related(&other.location, format_args!("the seed's {other}")),
     )
 }

@@ -2,7 +2,22 @@
 
 use std::str::FromStr;
 
-use super::Severity;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Note,
+    Warning,
+    Error,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Severity::Note => "note",
+            Severity::Warning => "warning",
+            Severity::Error => "error",
+        }
+    }
+}
 
 macro_rules! rules {
     ($($rule:ident $name:literal $severity:ident $summary:literal,)*) => {
@@ -18,7 +33,7 @@ macro_rules! rules {
                 match self { $(Rule::$rule => $name,)* }
             }
 
-            /// The usual one. Some rules are milder where the manifests leave room for doubt.
+            /// The usual severity. A finding can be milder if the manifests do not prove the problem.
             pub fn severity(self) -> Severity {
                 match self { $(Rule::$rule => Severity::$severity,)* }
             }

@@ -1,11 +1,16 @@
-//! `twinat check`.
+//! `twinat check`: finds address conflicts in Gardener manifests. The rules are in the crate `twinat-gardener`.
+
+mod report;
 
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::cli::output::{self};
-use crate::gardener::{self, Findings, Ignore, Landscape, Report, Rule, Severity, Subnet};
+use twinat_gardener::wording::count;
+use twinat_gardener::{Ignore, Landscape, Rule, Severity, Subnet};
+
+use self::report::CheckReport;
+use crate::cli::{manifests, output};
 use crate::input::BadInput;
 use crate::text::escape;
 
@@ -53,7 +58,7 @@ pub struct Args {
 
     /// How to print the findings
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: CheckFormat,
 
     /// List the rules and exit
     #[arg(long, conflicts_with = "paths")]
@@ -61,7 +66,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum CheckFormat {
     /// Diagnostics that quote the manifests
     #[value(alias = "table")]
     Text,
@@ -77,41 +82,55 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     args.validate()?;
-    let (mut landscape, previous) = (Landscape::load(&args.paths), Landscape::load(&args.previous));
+    let mut landscape = manifests::load(&args.paths);
+    let previous = manifests::load(&args.previous);
     landscape.inherit_from(&previous);
-    let mut findings = Findings::new(args.ignore.iter().cloned());
-    gardener::check(&landscape, &previous, &args.subnet, &mut findings);
+    let findings = twinat_gardener::check(&landscape, &previous, &args.subnet, &args.ignore);
 
-    if !landscape.is_empty() || args.output != Format::Text {
+    if !landscape.is_empty() || args.output != CheckFormat::Text {
+        let report = CheckReport { landscape: &landscape, previous: &previous, findings: &findings };
         // A reader that leaves early, such as `head`, must not turn errors into success.
-        match print(&Report { landscape: &landscape, previous: &previous, findings: &findings }, args.output) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
-            _ => {}
-        }
+        output::unless_closed(print(&report, args.output))?;
     }
-    let unreadable = [landscape.unreadable(), previous.unreadable()].concat();
+    let unreadable: Vec<_> = unreadable_lines(&landscape).chain(unreadable_lines(&previous)).collect();
     if !unreadable.is_empty() {
         return Err(BadInput(unreadable).into());
     }
     if landscape.is_empty() {
-        return Err(BadInput::new(landscape.nothing_found()).into());
+        return Err(BadInput::new(nothing_found(&landscape)).into());
     }
 
-    let warn = |text: String| _ = writeln!(io::stderr(), "warning: {}", escape(&text));
-    findings.unused_ignores().for_each(|ignore| warn(format!("--ignore {ignore} matches no finding")));
+    for ignore in findings.unused_ignores() {
+        warn(&format!("--ignore {ignore} matches no finding"));
+    }
     for subnet in args.subnet.iter().filter(|subnet| !subnet.is_used(&landscape)) {
-        warn(format!("--subnet {subnet} is named by no shoot"));
+        warn(&format!("--subnet {subnet} is named by no shoot"));
     }
     if !args.previous.is_empty() && previous.is_empty() {
-        warn(format!("--previous: {}", previous.nothing_found()));
+        warn(&format!("--previous: {}", nothing_found(&previous)));
     }
     let failed = findings.count(Severity::Error) > 0 || (args.strict && findings.count(Severity::Warning) > 0);
-    Ok(ExitCode::from(u8::from(failed)))
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn unreadable_lines(landscape: &Landscape) -> impl Iterator<Item = String> {
+    landscape.unreadable().map(|finding| landscape.describe(finding))
+}
+
+fn nothing_found(landscape: &Landscape) -> String {
+    let files = count(landscape.counts().files, "file");
+    let others = count(landscape.counts().other_objects, "other object");
+    format!("no Shoot or Seed found in {files} ({others}); folders are searched for .yaml, .yml and .json")
+}
+
+fn warn(message: &str) {
+    _ = writeln!(io::stderr(), "warning: {}", escape(message));
 }
 
 impl Args {
     fn validate(&self) -> Result<(), BadInput> {
-        if [&self.paths, &self.previous].iter().all(|paths| paths.iter().any(|path| path == Path::new("-"))) {
+        let has_stdin = |paths: &[PathBuf]| paths.iter().any(|path| manifests::is_stdin(path));
+        if has_stdin(&self.paths) && has_stdin(&self.previous) {
             return Err(BadInput::new("standard input can hold the manifests or --previous, but not both"));
         }
         for subnet in &self.subnet {
@@ -123,22 +142,22 @@ impl Args {
     }
 }
 
-fn print(report: &Report, format: Format) -> io::Result<()> {
-    // Only text has colours, and the stream that strips them would also drop a DEL from JSON.
+fn print(report: &CheckReport, format: CheckFormat) -> io::Result<()> {
+    // Only text has colours. The other formats bypass the stream that strips colours, since it also drops DEL characters.
     let stream: Box<dyn Write> =
-        if format == Format::Text { Box::new(output::stdout()) } else { Box::new(io::stdout().lock()) };
+        if format == CheckFormat::Text { Box::new(output::stdout()) } else { Box::new(io::stdout().lock()) };
     let mut out = BufWriter::new(stream);
     match format {
-        Format::Text => report.write_text(&mut out)?,
-        Format::Json => report.write_json(&mut out)?,
-        Format::Github => report.write_github(&mut out)?,
+        CheckFormat::Text => report.write_text(&mut out)?,
+        CheckFormat::Json => report.write_json(&mut out)?,
+        CheckFormat::Github => report.write_github(&mut out)?,
     }
     out.flush()
 }
 
-fn list_rules(format: Format) -> io::Result<()> {
+fn list_rules(format: CheckFormat) -> io::Result<()> {
     let rows = Rule::ALL.iter().map(|rule| [rule.name(), rule.severity().name(), rule.summary()]);
-    if format == Format::Json {
+    if format == CheckFormat::Json {
         let rules = rows.map(
             |[rule, severity, summary]| serde_json::json!({"rule": rule, "severity": severity, "summary": summary}),
         );

@@ -5,10 +5,12 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-use crate::gardener::cidr::{self, Family, Origin, Purpose, Range, overlap};
-use crate::gardener::finding::Finding;
-use crate::gardener::manifest::{Cloud, Located, Shoot};
-use crate::gardener::{Landscape, Rule};
+use crate::cidr::{self, ClusterRange, Family, Purpose, RangeSource, overlap};
+use crate::finding::Finding;
+use crate::landscape::Landscape;
+use crate::location::Located;
+use crate::manifest::{Cloud, Shoot};
+use crate::rule::Rule;
 
 /// `NAME_OR_ID=CIDR`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +21,7 @@ pub struct Subnet {
 
 /// How a subnet relates to the shoot's ranges.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Use {
+enum SubnetUse {
     InsideNodes,
     AroundNodes,
     /// It only has to stay clear of pods and services.
@@ -48,27 +50,28 @@ pub fn check(shoot: &Shoot, subnets: &[Subnet], found: &mut Vec<Finding>) {
     for (name, usage) in references(shoot) {
         for subnet in subnets.iter().filter(|subnet| subnet.is(&name.value)) {
             let family = Family::of(subnet.net);
-            // The cloud cuts the IPv6 ranges in the status from these very subnets.
-            let comparable =
-                |range: &&Range| range.family() == family && (family == Family::V4 || range.origin != Origin::Status);
-            let of = |purpose| shoot.of(purpose).filter(comparable);
-            let mut report = |rule, verdict: &str, range: &Range| {
-                let message = format!("subnet {} is {}, and {verdict} {range}", name.value, subnet.net);
-                found.push(Finding::new(rule, &range.place, message).see(&name.place, subnet.net));
+            // The cloud takes the IPv6 ranges in the status from these subnets, so they are expected to overlap.
+            let comparable = |range: &&ClusterRange| {
+                range.family() == family && (family == Family::V4 || range.source != RangeSource::Status)
+            };
+            let of = |purpose| shoot.ranges_for(purpose).filter(comparable);
+            let mut report = |rule, requirement: &str, range: &ClusterRange| {
+                let message = format!("subnet {} is {}, and {requirement} {range}", name.value, subnet.net);
+                found.push(Finding::new(rule, &range.location, message).with_related(&name.location, subnet.net));
             };
             match (usage, of(Purpose::Nodes).next(), of(Purpose::Pods).next()) {
-                (Use::InsideNodes, Some(nodes), _) if !nodes.net.contains(&subnet.net) => {
+                (SubnetUse::InsideNodes, Some(nodes), _) if !nodes.net.contains(&subnet.net) => {
                     report(Rule::SubnetNodes, "must lie inside", nodes);
                 }
-                (Use::AroundNodes, Some(nodes), _) if !subnet.net.contains(&nodes.net) => {
+                (SubnetUse::AroundNodes, Some(nodes), _) if !subnet.net.contains(&nodes.net) => {
                     report(Rule::SubnetNodes, "must contain", nodes);
                 }
-                (Use::Pods, _, Some(pods)) if pods.net != subnet.net => {
+                (SubnetUse::Pods, _, Some(pods)) if pods.net != subnet.net => {
                     report(Rule::SubnetPodRange, "as the secondary range must equal", pods);
                 }
                 _ => {}
             }
-            let virtual_ranges = of(Purpose::Pods).chain(of(Purpose::Services)).filter(|_| usage != Use::Pods);
+            let virtual_ranges = of(Purpose::Pods).chain(of(Purpose::Services)).filter(|_| usage != SubnetUse::Pods);
             for range in virtual_ranges.filter(|range| overlap(range.net, subnet.net)) {
                 report(Rule::SubnetOverlap, "must not overlap", range);
             }
@@ -76,21 +79,21 @@ pub fn check(shoot: &Shoot, subnets: &[Subnet], found: &mut Vec<Finding>) {
     }
 }
 
-/// The subnets that a shoot brings.
-fn references(shoot: &Shoot) -> impl Iterator<Item = (&Located<String>, Use)> {
+/// The existing subnets that a shoot names in its `infrastructureConfig`.
+fn references(shoot: &Shoot) -> impl Iterator<Item = (&Located<String>, SubnetUse)> {
     shoot.networks.iter().flat_map(|networks| {
         let keys: &[_] = match networks.cloud {
-            Cloud::OpenStack => &[("subnetId", Use::InsideNodes), ("ipv6.nodeSubnetId", Use::Other)],
-            Cloud::Azure => &[("subnet.name", Use::InsideNodes)],
+            Cloud::OpenStack => &[("subnetId", SubnetUse::InsideNodes), ("ipv6.nodeSubnetId", SubnetUse::Other)],
+            Cloud::Azure => &[("subnet.name", SubnetUse::InsideNodes)],
             Cloud::Gcp => &[
-                ("subnetWorkers.name", Use::AroundNodes),
-                ("subnetWorkers.podSecondaryRangeName", Use::Pods),
-                ("subnetServices.name", Use::Other),
+                ("subnetWorkers.name", SubnetUse::AroundNodes),
+                ("subnetWorkers.podSecondaryRangeName", SubnetUse::Pods),
+                ("subnetServices.name", SubnetUse::Other),
             ],
             Cloud::Aws => &[
-                ("zones[].workersSubnetID", Use::InsideNodes),
-                ("zones[].publicSubnetID", Use::Other),
-                ("zones[].internalSubnetID", Use::Other),
+                ("zones[].workersSubnetID", SubnetUse::InsideNodes),
+                ("zones[].publicSubnetID", SubnetUse::Other),
+                ("zones[].internalSubnetID", SubnetUse::Other),
             ],
         };
         keys.iter().flat_map(|&(key, usage)| networks.all(key).map(move |name| (name, usage)))

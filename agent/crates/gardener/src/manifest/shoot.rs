@@ -4,39 +4,42 @@ use std::collections::HashSet;
 
 use nat_core::Topology;
 
-use super::{Cloud, Field, Id, Located, Networks, Place, Seed};
-use crate::gardener::Severity;
-use crate::gardener::cidr::{Family, Origin, Purpose, Range};
+use super::field::Field;
+use super::provider::{Cloud, ProviderNetworks};
+use crate::cidr::{ClusterRange, Family, Purpose, RangeSource};
+use crate::location::{Located, Location};
+use crate::object_id::ObjectId;
+use crate::rule::Severity;
 
 const HA_ANNOTATION: &str = "alpha.control-plane.shoot.gardener.cloud/high-availability-vpn";
 const DEFAULT_MAX_PODS: u32 = 110;
 const NETWORKING_KEYS: [&str; 6] = ["type", "providerConfig", "pods", "services", "nodes", "ipFamilies"];
 
 pub struct Shoot {
-    pub id: Id,
-    pub name_place: Place,
+    pub id: ObjectId,
+    pub name_location: Location,
     /// It has a `metadata.uid`, so it comes from a cluster and has passed Gardener's defaulting.
     pub exported: bool,
     pub seed_name: Option<Located<String>>,
     /// The credentials binding or secret binding.
-    pub binding: Option<Id>,
-    pub role: Role,
+    pub binding: Option<ObjectId>,
+    pub role: ShootRole,
     pub topology: Topology,
-    /// Empty if the list is at fault.
+    /// Empty if the list is invalid.
     pub families: Located<Vec<Family>>,
     /// A migration to dual-stack is under way, and the VPN still carries the first family alone.
     pub migrating: bool,
     /// Each purpose's range from the spec comes before those from the status.
-    pub ranges: Vec<Range>,
-    /// Where the ranges that the spec leaves out would stand.
-    pub unset: Vec<(Purpose, Place)>,
+    pub ranges: Vec<ClusterRange>,
+    /// The ranges that the spec leaves out, and where each would be written.
+    pub unset: Vec<(Purpose, Location)>,
     /// Whether `spec.networking` is there.
     pub networking: Located<bool>,
     /// `spec.networking.type`.
     pub cni: Located<Option<String>>,
     pub overlay: Option<Located<bool>>,
     /// The fields that are set and that a shoot without workers must not have.
-    pub worker_fields: Vec<Place>,
+    pub worker_fields: Vec<Location>,
     pub node_mask: Option<Located<u32>>,
     pub node_mask_v6: Option<Located<u32>>,
     /// The highest `maxPods` of any worker pool.
@@ -44,11 +47,11 @@ pub struct Shoot {
     /// The sum of the worker pools' `maximum`.
     pub max_nodes: u64,
     /// `None` for a provider that has no rules here.
-    pub networks: Option<Networks>,
+    pub networks: Option<ProviderNetworks>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum ShootRole {
     /// Workers, and a control plane in a seed. Only these have a VPN.
     Hosted,
     Workerless,
@@ -57,18 +60,24 @@ pub enum Role {
 
 impl Shoot {
     pub(super) fn read(root: &Field) -> Shoot {
-        let (metadata, spec, status) = (root.get("metadata"), root.get("spec"), root.get("status"));
-        let (networking, kubernetes) = (spec.get("networking"), spec.get("kubernetes"));
-        spec.spelling(&["networking", "provider", "seedName", "controlPlane", "kubernetes"]);
-        networking.spelling(&NETWORKING_KEYS);
-        let (name, namespace) = (super::name(&metadata), metadata.get("namespace").value());
+        let metadata = root.get("metadata");
+        let spec = root.get("spec");
+        let status = root.get("status");
+        let networking = spec.get("networking");
+        let kubernetes = spec.get("kubernetes");
+        spec.check_spelling(&["networking", "provider", "seedName", "controlPlane", "kubernetes"]);
+        networking.check_spelling(&NETWORKING_KEYS);
+        let name = metadata.object_name();
+        let namespace = metadata.get("namespace").value();
         let binding = spec.get("credentialsBindingName").value().or_else(|| spec.get("secretBindingName").value());
 
         let workers = spec.get("provider.workers").items();
-        let role = match workers.iter().any(|worker| worker.get("controlPlane").is_set()) {
-            true => Role::SelfHosted,
-            false if workers.is_empty() => Role::Workerless,
-            false => Role::Hosted,
+        let role = if workers.is_empty() {
+            ShootRole::Workerless
+        } else if workers.iter().any(|worker| worker.get("controlPlane").is_set()) {
+            ShootRole::SelfHosted
+        } else {
+            ShootRole::Hosted
         };
         let number = |field: Field| field.number().map(|number| number.value);
         let max_pods = number(kubernetes.get("kubelet.maxPods")).unwrap_or(DEFAULT_MAX_PODS);
@@ -76,15 +85,15 @@ impl Shoot {
         let masks =
             ["nodeCIDRMaskSize", "nodeCIDRMaskSizeIPv6"].map(|key| kubernetes.get("kubeControllerManager").get(key));
         let worker_fields = ["type", "providerConfig", "pods", "nodes"].map(|key| networking.get(key));
-        let networks = Networks::read(&spec.get("provider"));
+        let networks = ProviderNetworks::read(&spec.get("provider"));
         let unset = Purpose::ALL.map(|purpose| (purpose, networking.get(purpose.name())));
 
         Shoot {
-            id: Id::new(namespace.as_deref(), &name.value),
-            name_place: name.place,
+            id: ObjectId::new(namespace.as_deref(), &name.value),
+            name_location: name.location,
             exported: metadata.get("uid").value().is_some(),
             seed_name: spec.get("seedName").text().filter(|name| !name.value.is_empty()),
-            binding: binding.map(|name| Id::new(namespace.as_deref(), &name)),
+            binding: binding.map(|name| ObjectId::new(namespace.as_deref(), &name)),
             role,
             topology: topology(&metadata, &spec),
             families: networking.get("ipFamilies").families(),
@@ -93,11 +102,15 @@ impl Shoot {
                     && constraint.get("status").value().as_deref() != Some("True")
             }),
             ranges: ranges(&networking, &status.get("networking"), networks.as_ref()),
-            unset: unset.iter().filter(|(_, field)| !field.is_set()).map(|(of, field)| (*of, field.place())).collect(),
-            networking: networking.with(networking.is_set()),
-            cni: networking.get("type").with(networking.get("type").value()),
+            unset: unset
+                .iter()
+                .filter(|(_, field)| !field.is_set())
+                .map(|(of, field)| (*of, field.location()))
+                .collect(),
+            networking: networking.located(networking.is_set()),
+            cni: networking.get("type").located(networking.get("type").value()),
             overlay: networks.as_ref().and_then(|_| networking.get("providerConfig.overlay.enabled").flag()),
-            worker_fields: worker_fields.iter().chain(&masks).filter(|f| f.is_set()).map(Field::place).collect(),
+            worker_fields: worker_fields.iter().chain(&masks).filter(|f| f.is_set()).map(Field::location).collect(),
             node_mask: masks[0].number(),
             node_mask_v6: masks[1].number(),
             max_pods: pool_max_pods.fold(max_pods, u32::max),
@@ -106,81 +119,75 @@ impl Shoot {
         }
     }
 
-    /// Fills an unset pod or service range from the seed's `shootDefaults`.
-    pub fn take_defaults(&mut self, seed: &Seed) {
-        for default in &seed.shoot_defaults {
-            let wanted = self.has(default.family())
-                && (default.purpose == Purpose::Services || self.role != Role::Workerless)
-                && !self.of(default.purpose).any(|range| range.family() == default.family());
-            if let Some(place) = self.unset(default.purpose).filter(|_| wanted).cloned() {
-                self.ranges.insert(0, Range { origin: Origin::SeedDefault(seed.id.clone()), place, ..*default });
-            }
-        }
-    }
-
-    pub fn has(&self, family: Family) -> bool {
+    pub fn has_family(&self, family: Family) -> bool {
         self.families.value.contains(&family)
     }
 
-    pub fn of(&self, purpose: Purpose) -> impl Iterator<Item = &Range> {
+    pub fn ranges_for(&self, purpose: Purpose) -> impl Iterator<Item = &ClusterRange> {
         self.ranges.iter().filter(move |range| range.purpose == purpose)
     }
 
     /// The range that the spec holds once Gardener has applied its defaults.
-    pub fn spec(&self, purpose: Purpose) -> Option<&Range> {
-        self.of(purpose).find(|range| matches!(range.origin, Origin::Spec | Origin::SeedDefault(_)))
+    pub fn spec_range(&self, purpose: Purpose) -> Option<&ClusterRange> {
+        self.ranges_for(purpose).find(|range| matches!(range.source, RangeSource::Spec | RangeSource::SeedDefault(_)))
     }
 
-    pub fn unset(&self, purpose: Purpose) -> Option<&Place> {
-        self.unset.iter().find(|(of, _)| *of == purpose).map(|(_, place)| place)
+    pub fn unset(&self, purpose: Purpose) -> Option<&Location> {
+        self.unset.iter().find(|(of, _)| *of == purpose).map(|(_, location)| location)
     }
 
     /// The ranges that gardenlet hands to the VPN, in its order, which decides their aliases.
-    pub fn vpn_ranges(&self) -> impl Iterator<Item = &Range> {
+    pub fn vpn_ranges(&self) -> impl Iterator<Item = &ClusterRange> {
         let families = self.families.value.iter().take(if self.migrating { 1 } else { 2 });
         Purpose::ALL.into_iter().flat_map(move |purpose| {
-            families.clone().flat_map(move |&family| self.of(purpose).filter(move |range| range.family() == family))
+            families
+                .clone()
+                .flat_map(move |&family| self.ranges_for(purpose).filter(move |range| range.family() == family))
         })
     }
 
     /// Whether pod traffic is encapsulated, so that the cloud's network never sees pod addresses.
     pub fn has_overlay(&self) -> bool {
+        if let Some(overlay) = &self.overlay {
+            return overlay.value;
+        }
         let cni = self.cni.value.as_deref();
-        match (&self.overlay, self.networks.as_ref().map(|networks| networks.cloud)) {
-            (Some(overlay), _) => overlay.value,
-            // Azure leaves Calico's key unset, and switches its backend off instead.
-            (None, Some(Cloud::Azure)) if cni == Some("calico") => false,
-            (None, Some(Cloud::Aws | Cloud::Gcp)) if self.has(Family::V6) => false,
-            // Admission writes the key into new shoots. Where it is still missing, the controllers read it as on.
-            _ if self.exported => true,
-            (None, Some(Cloud::OpenStack)) => matches!(cni, Some("calico" | "cilium") | None),
-            (None, cloud) => cloud.is_none(),
+        let Some(networks) = &self.networks else { return true };
+        // Gardener's admission writes the setting into each new shoot, with the provider's default. If an exported shoot
+        // still lacks it, the controllers take the overlay to be on.
+        match networks.cloud {
+            // Azure leaves the setting out for Calico, and switches Calico's backend off instead.
+            Cloud::Azure => self.exported && cni != Some("calico"),
+            Cloud::Aws | Cloud::Gcp => self.exported && !self.has_family(Family::V6),
+            Cloud::OpenStack => self.exported || matches!(cni, Some("calico" | "cilium") | None),
         }
     }
 }
 
 fn topology(metadata: &Field, spec: &Field) -> Topology {
-    // The spellings are those of Go's `strconv.ParseBool`. Gardener passes over any other.
-    match metadata.get("annotations").key(HA_ANNOTATION).value().as_deref() {
-        Some("1" | "t" | "T" | "true" | "TRUE" | "True") => Topology::Ha,
-        Some("0" | "f" | "F" | "false" | "FALSE" | "False") => Topology::NonHa,
-        _ if spec.get("controlPlane.highAvailability").is_set() => Topology::Ha,
-        _ => Topology::NonHa,
-    }
+    // The annotation overrides the spec. Gardener reads it with Go's `strconv.ParseBool`, and ignores other spellings.
+    let is_ha = match metadata.get("annotations").key(HA_ANNOTATION).value().as_deref() {
+        Some("1" | "t" | "T" | "true" | "TRUE" | "True") => true,
+        Some("0" | "f" | "F" | "false" | "FALSE" | "False") => false,
+        _ => spec.get("controlPlane.highAvailability").is_set(),
+    };
+    if is_ha { Topology::Ha } else { Topology::NonHa }
 }
 
-fn ranges(spec: &Field, status: &Field, networks: Option<&Networks>) -> Vec<Range> {
+fn ranges(spec: &Field, status: &Field, networks: Option<&ProviderNetworks>) -> Vec<ClusterRange> {
     let mut ranges = Vec::new();
     for purpose in Purpose::ALL {
-        let written =
-            spec.get(purpose.name()).cidr(Severity::Error).map(|cidr| Range::new(purpose, Origin::Spec, cidr));
+        let written = spec
+            .get(purpose.name())
+            .cidr(Severity::Error)
+            .map(|cidr| ClusterRange::new(purpose, RangeSource::Spec, cidr));
         let configured = networks.iter().flat_map(|networks| &networks.ranges).filter(|range| range.purpose == purpose);
         ranges.extend(written.into_iter().chain(configured.cloned()));
         let known: HashSet<_> = ranges.iter().filter(|range| range.purpose == purpose).map(|range| range.net).collect();
         // The status may list one range twice. gardenlet keeps both, and each takes a slot in the pool.
         let reported = status.get(purpose.name()).items().into_iter().filter_map(|item| item.cidr(Severity::Error));
         let added = reported.filter(|cidr| !known.contains(&cidr.value));
-        ranges.extend(added.map(|cidr| Range::new(purpose, Origin::Status, cidr)));
+        ranges.extend(added.map(|cidr| ClusterRange::new(purpose, RangeSource::Status, cidr)));
     }
     ranges
 }

@@ -5,18 +5,20 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 
-use super::Subnet;
-use crate::gardener::cidr::{Family, FreeSpace, Origin, Purpose, Range, nests};
-use crate::gardener::finding::Finding;
-use crate::gardener::landscape::some_of;
-use crate::gardener::manifest::{Cloud, Role, Shoot};
-use crate::gardener::{Findings, Landscape, Rule};
+use super::subnet::Subnet;
+use crate::cidr::{ClusterRange, Family, FreeSpace, Purpose, RangeSource, nested_runs};
+use crate::finding::Finding;
+use crate::findings::Findings;
+use crate::landscape::Landscape;
+use crate::manifest::{Cloud, Shoot, ShootRole};
+use crate::rule::Rule;
+use crate::wording::some_of;
 
 /// How many other members of a group are quoted.
 const QUOTED: usize = 3;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Network {
+struct CloudNetwork {
     cloud: Cloud,
     /// In lower case, since UUIDs and Azure's names ignore case and the others have no capitals.
     name: String,
@@ -24,13 +26,13 @@ struct Network {
 
 /// One shoot's range on a network.
 #[derive(Clone, Copy)]
-struct Claim<'l> {
+struct ShootRange<'l> {
     shoot: &'l Shoot,
-    range: &'l Range,
+    range: &'l ClusterRange,
 }
 
 pub fn check(landscape: &Landscape, subnets: &[Subnet], findings: &mut Findings) {
-    for (network, shoots) in networks(landscape).iter().filter(|(_, shoots)| shoots.len() > 1) {
+    for (network, shoots) in shoots_by_network(landscape).iter().filter(|(_, shoots)| shoots.len() > 1) {
         let seeds = shoots.iter().filter_map(|shoot| landscape.seed_of(shoot)).flat_map(|seed| &seed.ranges);
         let ranges = shoots.iter().flat_map(|shoot| &shoot.ranges).chain(seeds).map(|range| range.net);
         let mut free = FreeSpace::new(ranges.chain(subnets.iter().map(|subnet| subnet.net)));
@@ -41,23 +43,30 @@ pub fn check(landscape: &Landscape, subnets: &[Subnet], findings: &mut Findings)
             (Rule::SharedPodsNodes, &[Purpose::Pods, Purpose::Nodes]),
         ];
         for (rule, purposes) in rules {
-            let claims = shoots.iter().flat_map(|&shoot| shoot.ranges.iter().map(move |range| Claim { shoot, range }));
-            let claims = claims.filter(|claim| purposes.contains(&claim.range.purpose) && network.routes(claim));
-            for group in clashes(rule, claims.collect()) {
+            let members =
+                shoots.iter().flat_map(|&shoot| shoot.ranges.iter().map(move |range| ShootRange { shoot, range }));
+            let members = members.filter(|member| purposes.contains(&member.range.purpose) && network.routes(member));
+            for group in clashes(rule, members.collect()) {
                 // Ignoring one shoot must not hide a clash between the others.
-                let heeded = group.iter().filter(|claim| !findings.ignores(rule, Some(&claim.shoot.id)));
-                let groups = clashes(rule, heeded.copied().collect());
-                findings.ignored += usize::from(groups.is_empty());
-                groups.iter().for_each(|group| findings.add(describe(rule, network, group, &mut free)));
+                let not_ignored = group.iter().filter(|member| !findings.use_ignore(rule, Some(&member.shoot.id)));
+                let groups = clashes(rule, not_ignored.copied().collect());
+                if groups.is_empty() {
+                    findings.count_as_ignored();
+                }
+                for group in &groups {
+                    findings.add(describe(rule, network, group, &mut free));
+                }
             }
         }
     }
 }
 
-fn networks(landscape: &Landscape) -> BTreeMap<Network, Vec<&Shoot>> {
-    let shoots = landscape.shoots.iter().filter(|shoot| shoot.role != Role::Workerless);
+/// Groups the shoots by the cloud network that they name.
+fn shoots_by_network(landscape: &Landscape) -> BTreeMap<CloudNetwork, Vec<&Shoot>> {
+    let shoots = landscape.shoots.iter().filter(|shoot| shoot.role != ShootRole::Workerless);
     let shoots = shoots.filter_map(|shoot| Some((shoot, shoot.networks.as_ref()?)));
-    // An OpenStack subnet belongs to one network, whatever else a shoot says of it.
+    // An OpenStack subnet belongs to one network. So shoots that name the same subnet share a network, even if their
+    // network ids differ or are missing.
     let mut network_of_subnet = HashMap::new();
     for (_, networks) in shoots.clone() {
         if let (Some(subnet), Some(id)) = (networks.text("subnetId"), networks.text("id")) {
@@ -80,19 +89,19 @@ fn networks(landscape: &Landscape) -> BTreeMap<Network, Vec<&Shoot>> {
             }
         };
         if let Some(name) = name {
-            sharing.entry(Network { cloud: networks.cloud, name: name.to_lowercase() }).or_default().push(shoot);
+            sharing.entry(CloudNetwork { cloud: networks.cloud, name: name.to_lowercase() }).or_default().push(shoot);
         }
     }
     sharing
 }
 
-/// The groups in which the first claim contains all the others, and more than one shoot takes part.
-fn clashes(rule: Rule, mut claims: Vec<Claim>) -> Vec<Vec<Claim>> {
-    let groups = nests(&mut claims, |claim| claim.range.net).into_iter().filter_map(|run| {
+/// The groups in which the first range contains all the others, and more than one shoot takes part.
+fn clashes(rule: Rule, mut members: Vec<ShootRange>) -> Vec<Vec<ShootRange>> {
+    let groups = nested_runs(&mut members, |member| member.range.net).into_iter().filter_map(|run| {
         let outer = run[0];
-        let inner = run.iter().filter(|claim| {
-            claim.shoot.id != outer.shoot.id
-                && (rule != Rule::SharedPodsNodes || claim.range.purpose != outer.range.purpose)
+        let inner = run.iter().filter(|member| {
+            member.shoot.id != outer.shoot.id
+                && (rule != Rule::SharedPodsNodes || member.range.purpose != outer.range.purpose)
         });
         let group: Vec<_> = [&outer].into_iter().chain(inner).copied().collect();
         (group.len() > 1).then_some(group)
@@ -100,7 +109,8 @@ fn clashes(rule: Rule, mut claims: Vec<Claim>) -> Vec<Vec<Claim>> {
     groups.collect()
 }
 
-fn describe(rule: Rule, network: &Network, group: &[Claim], free: &mut FreeSpace) -> Finding {
+fn describe(rule: Rule, network: &CloudNetwork, group: &[ShootRange], free: &mut FreeSpace) -> Finding {
+    // `certain` holds the ranges that surely clash. If there are none, the finding is a warning and says why.
     let (certain, doubt) = match network.cloud {
         Cloud::OpenStack => (group.to_vec(), ""),
         Cloud::Aws => (Vec::new(), "; this matters if they share a route table"),
@@ -108,49 +118,52 @@ fn describe(rule: Rule, network: &Network, group: &[Claim], free: &mut FreeSpace
             (with_same_binding(rule, group), "; their credentials differ, so these may be two networks of one name")
         }
     };
-    // The shoot to move is best one that does not exist yet, and the last of those.
+    // Choose the range to change: pods before nodes, then a shoot that is not yet created, then the last in the input.
     let candidates = if certain.is_empty() { group } else { &certain };
-    let blamed = candidates.iter().max_by_key(|Claim { shoot, range }| {
-        (range.purpose == Purpose::Pods, !shoot.exported, range.place.file, range.place.span.start)
+    let blamed = candidates.iter().max_by_key(|ShootRange { shoot, range }| {
+        (range.purpose == Purpose::Pods, !shoot.exported, range.location.file, range.location.span.start)
     });
-    let Claim { shoot, range } = *blamed.unwrap_or(&group[0]);
+    let ShootRange { shoot, range } = *blamed.unwrap_or(&group[0]);
 
     let mut seen = HashSet::new();
-    let members: Vec<_> = group.iter().filter(|claim| seen.insert(&claim.shoot.id)).collect();
-    let list = some_of(members.iter().map(|claim| format!("{} has {}", claim.shoot.id, claim.range)));
+    let members: Vec<_> = group.iter().filter(|member| seen.insert(&member.shoot.id)).collect();
+    let list = some_of(members.iter().map(|member| format!("{} has {}", member.shoot.id, member.range)));
     let doubt = if certain.is_empty() { doubt } else { "" };
     let remedy = match free.take(range.net) {
         Some(net) => format!("{net} is free for the {} of {}", range.purpose.name(), shoot.id),
         None => format!("no private /{} is free on this network", range.net.prefix_len()),
     };
     let message = format!("{} shoots overlap on {network}: {list}{doubt}; {remedy}", members.len());
-    let mut finding = Finding::new(rule, &range.place, message).warning_if(certain.is_empty());
-    finding.objects = members.iter().map(|claim| claim.shoot.id.clone()).collect();
-    let others = members.iter().filter(|claim| claim.shoot.id != shoot.id).take(QUOTED);
-    others.fold(finding, |finding, claim| finding.see(&claim.range.place, &claim.shoot.id))
+    let mut finding = Finding::new(rule, &range.location, message).warning_if(certain.is_empty());
+    finding.objects = members.iter().map(|member| member.shoot.id.clone()).collect();
+    let others = members.iter().filter(|member| member.shoot.id != shoot.id).take(QUOTED);
+    for other in others {
+        finding = finding.with_related(&other.range.location, &other.shoot.id);
+    }
+    finding
 }
 
-/// The claims that clash with one made under the same credentials, and so in the same project or subscription.
-fn with_same_binding<'l>(rule: Rule, group: &[Claim<'l>]) -> Vec<Claim<'l>> {
+/// The ranges that clash with one of a shoot with the same credentials, and so in the same project or subscription.
+fn with_same_binding<'l>(rule: Rule, group: &[ShootRange<'l>]) -> Vec<ShootRange<'l>> {
     let mut group = group.to_vec();
-    group.sort_by_key(|claim| &claim.shoot.binding);
+    group.sort_by_key(|member| &member.shoot.binding);
     let bindings = group.chunk_by(|a, b| a.shoot.binding == b.shoot.binding);
-    bindings.flat_map(|claims| clashes(rule, claims.to_vec())).flatten().collect()
+    bindings.flat_map(|members| clashes(rule, members.to_vec())).flatten().collect()
 }
 
-impl Network {
-    /// Whether the range must be the only one of its addresses on this network.
-    fn routes(&self, Claim { shoot, range }: &Claim) -> bool {
+impl CloudNetwork {
+    /// Whether this network routes the range, so that no other shoot on it may use the same addresses.
+    fn routes(&self, ShootRange { shoot, range }: &ShootRange) -> bool {
         match (range.family(), self.cloud) {
             (Family::V6, Cloud::OpenStack) if range.purpose != Purpose::Nodes => true,
             // The cloud assigned this block, and divides it between the shoots itself.
-            (Family::V6, _) if range.origin == Origin::Status => false,
+            (Family::V6, _) if range.source == RangeSource::Status => false,
             _ => !shoot.has_overlay(),
         }
     }
 }
 
-impl fmt::Display for Network {
+impl fmt::Display for CloudNetwork {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let noun = match self.cloud {
             Cloud::OpenStack => "network",

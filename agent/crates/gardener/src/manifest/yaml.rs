@@ -10,21 +10,14 @@ use std::rc::Rc;
 use serde::de::IgnoredAny;
 use serde_saphyr::granit_parser::{self as granit, Event, Parser, ScalarStyle};
 
+use crate::location::Span;
+
 const MAX_DEPTH: usize = 100;
 const MAX_VALUES: usize = 1_000_000;
-/// What all the aliases of one file may stand for, in bytes.
+/// The most bytes that all the aliases of one file may expand to.
 const MAX_EXPANSION: usize = 256 << 20;
 /// What a value counts towards [`MAX_EXPANSION`] besides its text.
 const VALUE_WEIGHT: usize = 8;
-
-/// A stretch of a file, in bytes. Lines and columns count from 1; line 0 means the file as a whole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Span {
-    pub start: usize,
-    pub end: usize,
-    pub line: u32,
-    pub column: u32,
-}
 
 /// Why the rest of a file cannot be read.
 #[derive(Debug)]
@@ -51,13 +44,14 @@ pub enum Value<'a> {
 /// Takes an object, and the kind that its list implies: the items of a `ShootList` need not state theirs.
 type Visit<'v> = dyn FnMut(&Node, Option<&str>) -> Result<(), Unreadable> + 'v;
 
-/// Visits every document, and in place of a list its items.
+/// Visits every document. If a document is a list, it visits the items instead.
 pub fn for_each_object(text: &str, visit: &mut Visit) -> Result<(), Unreadable> {
-    let mut builder = Builder { open: Vec::new(), anchors: HashMap::new(), values: 0, expansion: 0, visit };
+    let mut builder = TreeBuilder { open: Vec::new(), anchors: HashMap::new(), values: 0, expansion: 0, visit };
     let mut origin = Span { line: 1, column: 1, ..Span::default() };
     for end in json_values(text).unwrap_or_else(|| vec![text.len()]) {
         let part = &text[origin.start..end];
         builder.parse(part, origin)?;
+        // The next JSON value starts where this one ends.
         let lines = memchr::memchr_iter(b'\n', part.as_bytes()).count() as u32;
         let last_line = part.rsplit('\n').next().unwrap_or_default().chars().count() as u32;
         let column = last_line + if lines == 0 { origin.column } else { 1 };
@@ -96,7 +90,9 @@ impl<'a> Node<'a> {
 
 /// Where each value ends, if the text is JSON values in a row, as `jq '.items[]'` prints them. That is not YAML.
 fn json_values(text: &str) -> Option<Vec<usize>> {
-    text.trim_start().starts_with(['{', '[']).then_some(())?;
+    if !text.trim_start().starts_with(['{', '[']) {
+        return None;
+    }
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let mut ends = Vec::new();
     while let Some(value) = values.next() {
@@ -109,21 +105,24 @@ fn json_values(text: &str) -> Option<Vec<usize>> {
 /// How large a node is with its aliases written out.
 #[derive(Clone, Copy)]
 struct Size {
+    /// In bytes, as [`MAX_EXPANSION`] counts them.
     weight: usize,
+    /// How many levels of collections it has.
     height: usize,
 }
 
 /// A collection whose end is still to come.
-struct Open<'a> {
+struct OpenCollection<'a> {
     span: Span,
     is_map: bool,
+    /// The parser's number for its anchor, or 0 if it has none.
     anchor: usize,
     children: Vec<Node<'a>>,
     size: Size,
 }
 
-struct Builder<'a, 'v> {
-    open: Vec<Open<'a>>,
+struct TreeBuilder<'a, 'v> {
+    open: Vec<OpenCollection<'a>>,
     anchors: HashMap<usize, (Node<'a>, Size)>,
     /// Values read since the last object was visited.
     values: usize,
@@ -131,7 +130,7 @@ struct Builder<'a, 'v> {
     visit: &'v mut Visit<'v>,
 }
 
-impl<'a> Builder<'a, '_> {
+impl<'a> TreeBuilder<'a, '_> {
     fn parse(&mut self, text: &'a str, origin: Span) -> Result<(), Unreadable> {
         let locate = |start: &granit::Marker, end: &granit::Marker| Span {
             start: origin.start + start.byte_offset().unwrap_or(0),
@@ -162,12 +161,15 @@ impl<'a> Builder<'a, '_> {
                 if self.open.len() == MAX_DEPTH {
                     return refuse(too_deep());
                 }
-                let (is_map, size) = (matches!(event, Event::MappingStart { .. }), Size { weight: 0, height: 0 });
-                self.open.push(Open { span, is_map, anchor: anchor_id, children: Vec::new(), size });
+                let is_map = matches!(event, Event::MappingStart { .. });
+                let size = Size { weight: 0, height: 0 };
+                self.open.push(OpenCollection { span, is_map, anchor: anchor_id, children: Vec::new(), size });
                 Ok(())
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                let Some(Open { span, is_map, anchor, children, size }) = self.open.pop() else { return Ok(()) };
+                let Some(OpenCollection { span, is_map, anchor, children, size }) = self.open.pop() else {
+                    return Ok(());
+                };
                 let value = if is_map { Value::Map(children.into()) } else { Value::List(children.into()) };
                 let size = Size { weight: size.weight + VALUE_WEIGHT, height: size.height + 1 };
                 self.add(Node { span, value }, size, anchor)
@@ -202,7 +204,7 @@ impl<'a> Builder<'a, '_> {
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), size));
         }
-        if let Some(implied_kind) = complete_object(&self.open, &node) {
+        if let Some(ReadyObject { implied_kind }) = ready_object(&self.open, &node) {
             self.values = 0;
             return visit_items(&node, implied_kind, self.visit);
         }
@@ -215,36 +217,50 @@ impl<'a> Builder<'a, '_> {
     }
 }
 
-/// `Some` with the implied kind, if `node` is a document or an item of the outermost list and can be visited now.
-fn complete_object<'o>(open: &'o [Open], node: &Node) -> Option<Option<&'o str>> {
+/// A node that can be visited and dropped now, without waiting for the end of the list around it.
+struct ReadyObject<'k> {
+    implied_kind: Option<&'k str>,
+}
+
+/// Whether `node`, whose ancestors are `open`, is a document or an item of the outermost list.
+fn ready_object<'o>(open: &'o [OpenCollection], node: &Node) -> Option<ReadyObject<'o>> {
+    /// How many of a list's first keys are searched for `kind`. The search runs once for each item, so it must be short.
+    const KEYS_SEARCHED: usize = 8;
     match open {
-        [] | [Open { is_map: false, .. }] => Some(None),
-        [root @ Open { is_map: true, .. }, Open { is_map: false, .. }] => {
-            let (pairs, [key]) = root.children.as_chunks::<2>() else { return None };
-            (key.text() == Some("items")).then_some(())?;
-            match pairs.iter().take(8).find(|[key, _]| key.text() == Some("kind")) {
-                Some([_, kind]) => kind.text()?.strip_suffix("List").map(Some),
-                None => node.entry("kind").map(|_| None),
+        [] | [OpenCollection { is_map: false, .. }] => Some(ReadyObject { implied_kind: None }),
+        [root @ OpenCollection { is_map: true, .. }, OpenCollection { is_map: false, .. }] => {
+            let (earlier_pairs, [current_key]) = root.children.as_chunks::<2>() else { return None };
+            if current_key.text() != Some("items") {
+                return None;
+            }
+            match earlier_pairs.iter().take(KEYS_SEARCHED).find(|[key, _]| key.text() == Some("kind")) {
+                Some([_, kind]) => Some(ReadyObject { implied_kind: Some(kind.text()?.strip_suffix("List")?) }),
+                // The list's kind is still to come. An item without a kind of its own has to wait for it.
+                None => node.entry("kind").map(|_| ReadyObject { implied_kind: None }),
             }
         }
         _ => None,
     }
 }
 
+/// Visits `node`, or its items if it is a sequence or a Kubernetes list. A plain `List` implies the empty kind.
 fn visit_items(node: &Node, implied_kind: Option<&str>, visit: &mut Visit) -> Result<(), Unreadable> {
-    let is_kind = |[key, _]: &&[Node; 2]| key.text() == Some("kind");
-    let kind = node.entry("kind").and_then(|[_, kind]| kind.text());
-    let item_kind = kind.map_or(Some(""), |kind| kind.strip_suffix("List"));
-    match (&node.value, node.entry("items").map(|[_, items]| &items.value), item_kind) {
-        (Value::Null, ..) => Ok(()),
-        // Two documents that ran together are for the visitor to refuse.
-        _ if node.pairs().iter().filter(is_kind).count() > 1 => visit(node, None),
-        (_, Some(Value::List(items)), Some(kind)) => {
-            items.iter().try_for_each(|item| visit_items(item, Some(kind), visit))
-        }
-        (Value::List(items), ..) => items.iter().try_for_each(|item| visit_items(item, implied_kind, visit)),
-        _ => visit(node, implied_kind.filter(|kind| !kind.is_empty())),
+    match &node.value {
+        Value::Null => return Ok(()),
+        Value::List(items) => return items.iter().try_for_each(|item| visit_items(item, implied_kind, visit)),
+        Value::Text(_) | Value::Map(_) => {}
     }
+    // Two kinds mean two documents with no `---` between them. The visitor reports that.
+    if node.pairs().iter().filter(|[key, _]| key.text() == Some("kind")).count() > 1 {
+        return visit(node, None);
+    }
+    let kind = node.entry("kind").and_then(|[_, kind]| kind.text());
+    if let Some(item_kind) = kind.unwrap_or("List").strip_suffix("List")
+        && let Some([_, Node { value: Value::List(items), .. }]) = node.entry("items")
+    {
+        return items.iter().try_for_each(|item| visit_items(item, Some(item_kind), visit));
+    }
+    visit(node, implied_kind.filter(|kind| !kind.is_empty()))
 }
 
 fn too_deep() -> String {

@@ -1,0 +1,14 @@
+//! From YAML or JSON text to typed shoots and seeds.
+
+mod field;
+mod object;
+mod provider;
+mod seed;
+mod shoot;
+mod yaml;
+
+pub use object::{Object, read};
+pub use provider::{Cloud, ProviderNetworks};
+pub use seed::{Seed, SeedKind};
+pub use shoot::{Shoot, ShootRole};
+pub use yaml::Unreadable;
