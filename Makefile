@@ -23,7 +23,8 @@ CLUSTER_PACKAGES := $(LAB_PACKAGES) crun umoci golang-github-containers-common
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
 .DEFAULT_GOAL := help
-.PHONY: help build image package demo demo-ha lint test test-cluster test-kernel test-install chaos bench
+.PHONY: help build image package demo demo-ha lint chaos bench
+.PHONY: test test-released test-upgrade test-cluster test-kernel test-install
 .PHONY: deps build-deps demo-deps lab-deps cluster-deps promtool lab
 
 help: ## List the targets
@@ -55,6 +56,14 @@ lint: build-deps ## Check the formatting, and run clippy
 test: deps promtool ## Run the tests that need no Kubernetes, or those whose name holds TEST
 	$(CARGO) build --locked --workspace --all-targets
 	$(CARGO_TEST) -- $(TEST_OPTIONS)
+
+test-released: lab-deps ## Run only the part of `make test` that compares with the recordings of the release
+	$(CARGO) build --locked --workspace --bin twinat --test released
+	$(CARGO_TEST) --test released --test released_api -- $(TEST_OPTIONS)
+
+test-upgrade: lab-deps ## Build the release from git history, and upgrade from it and roll back to it under load
+	$(CARGO) build --locked --workspace --bin twinat --test upgrade
+	released=$$(scripts/build-release) && LAB_RELEASED=$$released $(CARGO_TEST) --test upgrade -- $(TEST_OPTIONS)
 
 test-cluster: cluster-deps promtool ## Test node mode, the chart and the image against a real API server. Needs micromamba
 	$(CARGO) build --locked --workspace --all-targets

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::signal::Signal;
@@ -45,6 +45,7 @@ impl Netns {
 #[derive(Debug, Clone)]
 pub struct AgentBuilder {
     netns: Netns,
+    binary: Option<PathBuf>,
     settings: Settings,
     in_file: bool,
     args: Vec<String>,
@@ -57,7 +58,21 @@ impl AgentBuilder {
     /// An agent in `netns` with `settings`.
     pub fn new(netns: &Netns, settings: Settings) -> Self {
         let listen = (Ipv4Addr::LOCALHOST, 9470).into();
-        Self { netns: netns.clone(), settings, in_file: false, args: vec![], env: vec![], wrapper: vec![], listen }
+        Self {
+            netns: netns.clone(),
+            binary: None,
+            settings,
+            in_file: false,
+            args: vec![],
+            env: vec![],
+            wrapper: vec![],
+            listen,
+        }
+    }
+
+    /// Runs this binary in place of the one under test.
+    pub fn binary(self, path: &Path) -> Self {
+        Self { binary: Some(path.to_owned()), ..self }
     }
 
     /// Replaces one setting, named as its flag without the dashes.
@@ -155,13 +170,14 @@ impl AgentBuilder {
     }
 
     fn command(&self, words: &[&str], folder: Option<&Scratch>) -> Command {
+        let binary = self.binary.clone().unwrap_or_else(twinat_binary);
         let mut command = match self.wrapper.split_first() {
             Some((program, args)) => {
                 let mut command = self.netns.command(program);
-                command.args(args).arg(twinat_binary());
+                command.args(args).arg(binary);
                 command
             }
-            None => self.netns.command(twinat_binary()),
+            None => self.netns.command(binary),
         };
         command.args(words).args(&self.args).envs(self.env.clone());
         match folder {

@@ -18,6 +18,7 @@
 //! | connections, datagrams and pings under a gid | [`Dialer`], [`Load`], [`Pulse`] |
 //! | packets seen or made | [`Netns::capture`], [`Netns::inject`], [`packet`] |
 //! | the iptables rules that gardener/vpn2 installs | [`Vpn2`] |
+//! | a comparison with the released binary | [`recording`] |
 //!
 //! The namespaces have no name and no link to the machine's network: only this process's descriptors and children
 //! hold them. The children die with the process, so nothing outlives it, however it ends, and any number of labs can
@@ -40,6 +41,7 @@ mod nftables;
 mod openvpn;
 pub mod packet;
 mod process;
+pub mod recording;
 mod scratch;
 mod settings;
 mod tun;
