@@ -66,8 +66,8 @@ test-upgrade: lab-deps ## Build the release from git history, and upgrade from i
 	released=$$(scripts/build-release) && LAB_RELEASED=$$released $(CARGO_TEST) --test upgrade -- $(TEST_OPTIONS)
 
 test-cluster: cluster-deps promtool ## Test node mode, the chart and the image against a real API server. Needs micromamba
-	$(CARGO) build --locked --workspace --all-targets
-	$(CARGO_TEST) --test node --test deploy -- $(TEST_OPTIONS)
+	$(CARGO) build --locked --workspace --bin twinat --test node
+	$(CARGO_TEST) --test node --test deploy --test released_node -- $(TEST_OPTIONS)
 
 test-kernel: lab-deps lab ## Run the main end-to-end tests on Debian 12's Linux 6.1, under qemu
 	@scripts/install-packages qemu-system-x86 busybox-static kmod jq

@@ -5,6 +5,7 @@
 mod adoption;
 mod chart;
 mod commands;
+mod node;
 mod plans;
 mod probes;
 mod reports;
