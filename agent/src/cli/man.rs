@@ -51,13 +51,14 @@ pub fn run(args: Args, cli: Command) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The generator would run the examples together as one paragraph, so they get a section of their own.
+/// One command's page. The generator would join the examples into one paragraph, so they get a section of their own.
 fn page(command: &Command) -> io::Result<Vec<u8>> {
     let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
     let mut page = Vec::new();
     let man = Man::new(command.clone().after_help(None::<&str>));
     man.source(concat!("twinat ", env!("CARGO_PKG_VERSION"))).render(&mut page)?;
     let mut roff = Roff::new();
+    // `nf` turns off the joining of lines, and `fi` turns it on again.
     roff.control("SH", ["EXAMPLES"]).control("nf", []);
     for line in examples.lines().filter(|&line| line != "Examples:") {
         roff.text([roman(line.strip_prefix("  ").unwrap_or(line))]);

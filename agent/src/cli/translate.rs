@@ -16,7 +16,7 @@ use crate::config::SettingsArgs;
 use crate::input::BadInput;
 use crate::text::escape;
 use crate::translate::capture::{Capture, OpenError};
-use crate::translate::files::{Input, Place};
+use crate::translate::files::{Input, StreamPath};
 use crate::translate::progress::Progress;
 use crate::translate::text;
 
@@ -41,10 +41,10 @@ pub struct Args {
     text: bool,
     /// Rewrite this pcap or pcapng file, or - for standard input
     #[arg(long, value_name = "IN", value_hint = ValueHint::FilePath, group = "work", requires = "write")]
-    pcap: Option<Place>,
+    pcap: Option<StreamPath>,
     /// Where the rewritten capture goes, or - for standard output
     #[arg(short, long, value_name = "OUT", value_hint = ValueHint::FilePath, conflicts_with_all = ["addresses", "text"])]
-    write: Option<Place>,
+    write: Option<StreamPath>,
     /// How to print addresses, or a capture's summary
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
@@ -56,7 +56,7 @@ pub struct Args {
 
 /// One meaning of an address. An address with no mapping has one row with only `input`.
 #[derive(Serialize)]
-struct Row<'a> {
+struct AddressRow<'a> {
     input: &'a str,
     class: Option<Class>,
     real: Option<Real>,
@@ -64,13 +64,15 @@ struct Row<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let addresses = parse_addresses(&args.addresses);
-    let (addresses, plan) = match (addresses, plan(&args)) {
+    let (addresses, plan) = match (parse_addresses(&args.addresses), plan(&args)) {
         (Ok(addresses), plan) => (addresses, plan?),
         (Err(BadInput(mut faults)), plan) => {
-            faults.extend(
-                plan.err().and_then(|error| error.downcast::<BadInput>().ok()).into_iter().flat_map(|bad| bad.0),
-            );
+            // Report faults in the settings too, so that the user can correct everything at once.
+            if let Err(error) = plan
+                && let Ok(BadInput(settings_faults)) = error.downcast()
+            {
+                faults.extend(settings_faults);
+            }
             return Err(BadInput(faults).into());
         }
     };
@@ -78,10 +80,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         note(format_args!("warning: this plan has no aliases, since {}", plan.reason()));
     }
     let translator = Translator::new(&plan);
-    match (args.pcap, args.write) {
-        (Some(input), Some(output)) => rewrite_capture(&translator, input, &output, args.output),
-        _ if args.text => filter_text(&translator),
-        _ => look_up(&translator, &addresses, args.output),
+    if let (Some(input), Some(output)) = (args.pcap, args.write) {
+        rewrite_capture(&translator, input, &output, args.output)
+    } else if args.text {
+        filter_text(&translator)
+    } else {
+        look_up(&translator, &addresses, args.output)
     }
 }
 
@@ -96,7 +100,8 @@ fn plan(args: &Args) -> anyhow::Result<Plan> {
 /// Each argument may be a list, separated by commas or white space.
 fn parse_addresses(arguments: &[String]) -> Result<Vec<(&str, IpAddr)>, BadInput> {
     let words = arguments.iter().flat_map(|argument| argument.split(|c: char| c == ',' || c.is_whitespace()));
-    let (mut addresses, mut faults) = (Vec::new(), Vec::new());
+    let mut addresses = Vec::new();
+    let mut faults = Vec::new();
     for word in words.filter(|word| !word.is_empty()) {
         match parse_address(word) {
             Some(address) => addresses.push((word, address.to_canonical())),
@@ -119,21 +124,31 @@ fn parse_address(word: &str) -> Option<IpAddr> {
     word.parse().ok().or_else(|| with_port(word)).or_else(dotted)
 }
 
+/// An address can be a real one of the seed, a real one of the shoot, or an alias. There is a row for each that applies.
+fn meanings<'a>(translator: &Translator, input: &'a str, address: IpAddr) -> Vec<AddressRow<'a>> {
+    let IpAddr::V4(address) = address else { return Vec::new() };
+    let aliases = [
+        translator.to_alias(Side::Seed, Real(address)),
+        translator.to_alias(Side::Shoot, Real(address)),
+        Some(Alias(address)),
+    ];
+    let rows = aliases.into_iter().flatten().filter_map(|alias| {
+        let class = translator.mapping_of_alias(alias)?.class;
+        Some(AddressRow { input, class: Some(class), real: translator.to_real(alias), alias: Some(alias) })
+    });
+    rows.collect()
+}
+
 fn look_up(translator: &Translator, addresses: &[(&str, IpAddr)], format: Format) -> anyhow::Result<ExitCode> {
-    let (mut rows, mut unmapped) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut unmapped = Vec::new();
     for &(input, address) in addresses {
-        let before = rows.len();
-        if let IpAddr::V4(address) = address {
-            let as_real = [Side::Seed, Side::Shoot].map(|side| translator.to_alias(side, Real(address)));
-            rows.extend(as_real.into_iter().flatten().chain([Alias(address)]).filter_map(|alias| {
-                let class = translator.mapping_of_alias(alias)?.class;
-                Some(Row { input, class: Some(class), real: translator.to_real(alias), alias: Some(alias) })
-            }));
-        }
-        if rows.len() == before {
-            rows.push(Row { input, class: None, real: None, alias: None });
+        let found = meanings(translator, input, address);
+        if found.is_empty() {
+            rows.push(AddressRow { input, class: None, real: None, alias: None });
             unmapped.push((input, address));
         }
+        rows.extend(found);
     }
     match format {
         Format::Json => output::print_json(&rows)?,
@@ -149,13 +164,14 @@ fn look_up(translator: &Translator, addresses: &[(&str, IpAddr)], format: Format
         let why = if address.is_ipv6() { "IPv6 is never translated" } else { "`twinat plan` shows what is mapped" };
         note(format_args!("error: {input} has no mapping; {why}"));
     }
-    Ok(ExitCode::from(u8::from(!unmapped.is_empty())))
+    Ok(if unmapped.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn filter_text(translator: &Translator) -> anyhow::Result<ExitCode> {
-    let input = Input::open(Place::Standard)?;
-    input.check_apart_from(&Place::Standard)?;
-    if text::filter(translator, &input.file, Place::Standard.create()?)?.looks_like_utf16 {
+    let input = Input::open(StreamPath::Standard)?;
+    input.ensure_differs_from(&StreamPath::Standard)?;
+    let filtered = text::filter(translator, &input.file, StreamPath::Standard.create()?)?;
+    if filtered.looks_like_utf16 {
         note(
             "warning: the input looks like UTF-16, in which no alias is found; pipe it through `iconv -f utf-16 -t utf-8`",
         );
@@ -163,9 +179,14 @@ fn filter_text(translator: &Translator) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn rewrite_capture(translator: &Translator, input: Place, output: &Place, format: Format) -> anyhow::Result<ExitCode> {
+fn rewrite_capture(
+    translator: &Translator,
+    input: StreamPath,
+    output: &StreamPath,
+    format: Format,
+) -> anyhow::Result<ExitCode> {
     let input = Input::open(input)?;
-    input.check_apart_from(output)?;
+    input.ensure_differs_from(output)?;
     if output.is_terminal_output() {
         return Err(BadInput::new("a capture is not written to a terminal; give --write a file, or add a pipe").into());
     }
@@ -175,11 +196,13 @@ fn rewrite_capture(translator: &Translator, input: Place, output: &Place, format
     })?;
     let mut progress = Progress::new(input.length());
     let summary = capture.rewrite(translator, output.create()?, |so_far| progress.update(so_far.bytes, so_far.packets));
+    // This erases the progress line before anything else is printed.
     drop(progress);
     let summary = summary.with_context(|| format!("the rewrite of {input} is incomplete"))?;
 
     match format {
         Format::Table => note(&summary),
+        // Standard output holds the capture, so the summary goes to standard error.
         Format::Json if output.is_standard_output() => {
             _ = writeln!(io::stderr(), "{}", serde_json::to_string(&summary)?)
         }

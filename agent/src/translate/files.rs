@@ -1,4 +1,4 @@
-//! Opens the two ends of a rewrite, and sees to it that the output is never the input.
+//! Opens the input and the output of a rewrite, and makes sure that they are not the same file.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -11,7 +11,7 @@ use crate::input::BadInput;
 
 /// A path from the command line, where `-` is a standard stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum StreamPath {
     Standard,
     Path(PathBuf),
 }
@@ -19,29 +19,29 @@ pub enum Place {
 /// An open input. The standard streams are used without std's buffers, which would split writes at each newline.
 pub struct Input {
     pub file: File,
-    place: Place,
+    path: StreamPath,
     metadata: fs::Metadata,
 }
 
-impl From<std::ffi::OsString> for Place {
+impl From<std::ffi::OsString> for StreamPath {
     fn from(argument: std::ffi::OsString) -> Self {
-        if argument == "-" { Place::Standard } else { Place::Path(argument.into()) }
+        if argument == "-" { StreamPath::Standard } else { StreamPath::Path(argument.into()) }
     }
 }
 
 impl Input {
-    pub fn open(place: Place) -> Result<Input, BadInput> {
-        let fault = |error: io::Error| BadInput::new(format!("cannot read {}: {error}", place.name("input")));
-        let file = match &place {
-            Place::Standard => duplicate(io::stdin()),
-            Place::Path(path) => File::open(path),
+    pub fn open(path: StreamPath) -> Result<Input, BadInput> {
+        let fault = |error: io::Error| BadInput::new(format!("cannot read {}: {error}", path.name("input")));
+        let file = match &path {
+            StreamPath::Standard => duplicate(io::stdin()),
+            StreamPath::Path(path) => File::open(path),
         };
         let file = file.map_err(fault)?;
         let metadata = file.metadata().map_err(fault)?;
         if metadata.is_dir() {
             return Err(fault(io::ErrorKind::IsADirectory.into()));
         }
-        Ok(Input { file, place, metadata })
+        Ok(Input { file, path, metadata })
     }
 
     /// `None` for a pipe or a device.
@@ -50,10 +50,11 @@ impl Input {
     }
 
     /// Refuses an output that is this very file, by whatever name, link or redirection.
-    pub fn check_apart_from(&self, output: &Place) -> Result<(), BadInput> {
+    pub fn ensure_differs_from(&self, output: &StreamPath) -> Result<(), BadInput> {
+        // The crate same-file would open the output to identify it, which blocks on a named pipe.
         let other = match output {
-            Place::Standard => duplicate(io::stdout()).and_then(|file| file.metadata()),
-            Place::Path(path) => fs::metadata(path),
+            StreamPath::Standard => duplicate(io::stdout()).and_then(|file| file.metadata()),
+            StreamPath::Path(path) => fs::metadata(path),
         };
         let identity = |metadata: &fs::Metadata| (metadata.dev(), metadata.ino());
         if self.metadata.is_file() && other.is_ok_and(|other| identity(&other) == identity(&self.metadata)) {
@@ -68,36 +69,38 @@ impl Input {
 
 impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.place.name("input"))
+        f.write_str(&self.path.name("input"))
     }
 }
 
-impl Place {
+impl StreamPath {
     /// Opens this as the output, emptying a file that exists.
     pub fn create(&self) -> Result<File, BadInput> {
         let file = match self {
-            Place::Standard => duplicate(io::stdout()),
-            Place::Path(path) => File::create(path),
+            StreamPath::Standard => duplicate(io::stdout()),
+            StreamPath::Path(path) => File::create(path),
         };
         file.map_err(|error| BadInput::new(format!("cannot write {}: {error}", self.name("output"))))
     }
 
     pub fn is_terminal_output(&self) -> bool {
-        *self == Place::Standard && io::stdout().is_terminal()
+        *self == StreamPath::Standard && io::stdout().is_terminal()
     }
 
     /// Whether writing here writes to standard output, as `/dev/stdout` does.
     pub fn is_standard_output(&self) -> bool {
         match self {
-            Place::Standard => true,
-            Place::Path(path) => ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new).contains(&&**path),
+            StreamPath::Standard => true,
+            StreamPath::Path(path) => {
+                ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| path == Path::new(name))
+            }
         }
     }
 
     fn name(&self, stream: &str) -> String {
         match self {
-            Place::Standard => format!("standard {stream}"),
-            Place::Path(path) => path.display().to_string(),
+            StreamPath::Standard => format!("standard {stream}"),
+            StreamPath::Path(path) => path.display().to_string(),
         }
     }
 }

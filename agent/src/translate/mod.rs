@@ -5,20 +5,7 @@
 pub mod capture;
 pub mod files;
 pub mod progress;
+mod stream;
 pub mod text;
-mod window;
 
-use std::io;
-
-/// Which end of a stream failed.
-#[derive(Debug, thiserror::Error)]
-pub enum StreamError {
-    #[error("cannot read the input")]
-    Read(#[source] io::Error),
-    #[error("cannot write the output")]
-    Write(#[source] io::Error),
-}
-
-fn send(output: &mut impl io::Write, bytes: &[u8]) -> Result<(), StreamError> {
-    output.write_all(bytes).and_then(|()| output.flush()).map_err(StreamError::Write)
-}
+pub use stream::StreamError;

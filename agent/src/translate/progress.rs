@@ -1,11 +1,11 @@
-//! A line on the terminal that says how far a large file has come.
+//! A line on the terminal that says how much of a large file is done. One line needs no progress bar crate.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 /// A smaller file is done before anyone could read the line.
-const LARGE: u64 = 16 << 20;
-const PAUSE: Duration = Duration::from_millis(200);
+const MIN_BYTES: u64 = 16 << 20;
+const REDRAW_INTERVAL: Duration = Duration::from_millis(200);
 const ERASE_LINE: &str = "\r\x1b[K";
 
 /// Draws on standard error if that is a terminal, and erases its line when dropped.
@@ -23,14 +23,16 @@ impl Progress {
     }
 
     pub fn update(&mut self, bytes: u64, packets: u64) {
-        if !self.enabled || self.total.unwrap_or(bytes) < LARGE || self.drawn.is_some_and(|at| at.elapsed() < PAUSE) {
+        let is_small = self.total.unwrap_or(bytes) < MIN_BYTES;
+        if !self.enabled || is_small || self.drawn.is_some_and(|at| at.elapsed() < REDRAW_INTERVAL) {
             return;
         }
         self.drawn = Some(Instant::now());
         // A file that is still being written outgrows its total.
-        let of = self.total.map(|total| total.max(bytes));
-        let of = of.map(|total| format!(" of {} MiB ({}%)", total >> 20, bytes * 100 / total)).unwrap_or_default();
-        _ = io::stderr().write_all(format!("{ERASE_LINE}{} MiB{of}, {packets} packets", bytes >> 20).as_bytes());
+        let total = self.total.map(|total| total.max(bytes));
+        let share =
+            total.map(|total| format!(" of {} MiB ({}%)", total >> 20, bytes * 100 / total)).unwrap_or_default();
+        _ = io::stderr().write_all(format!("{ERASE_LINE}{} MiB{share}, {packets} packets", bytes >> 20).as_bytes());
     }
 }
 

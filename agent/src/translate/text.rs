@@ -1,18 +1,19 @@
 //! Replaces aliases with real addresses in any text.
 //!
-//! The unit is a run of numbers joined by single dots. Four numbers are an address. Five are an address and a port, as
-//! tcpdump prints them. More are something else, such as an OID. Letters may touch the run: colour codes and JSON's
-//! escapes end in one.
+//! The filter looks for runs of numbers joined by single dots. Four numbers are an address. Five are an address and a port, as
+//! tcpdump prints them. More are something else, such as an OID. A letter may come right before a run, because
+//! colour codes and JSON's escapes end in a letter.
+//!
+//! The scan is written out because a regex cannot look behind a match or say that it needs more of the stream.
 
 use std::io::{Read, Write};
 use std::net::Ipv4Addr;
 
 use nat_core::{Alias, Translator};
 
-use super::window::Window;
-use super::{StreamError, send};
+use super::stream::{ReadBuffer, StreamError, write_and_flush};
 
-/// From the start of a run, this many bytes settle what it is.
+/// This many bytes from the start of a run are enough to tell whether it is an address.
 const LOOK_AHEAD: usize = "255.255.255.255.65535.0".len();
 /// Enough to see whether a number continues an earlier run.
 const LOOK_BEHIND: usize = "0.".len();
@@ -39,18 +40,23 @@ pub struct Filtered {
 /// # anyhow::Ok(())
 /// ```
 pub fn filter(translator: &Translator, input: impl Read, mut output: impl Write) -> Result<Filtered, StreamError> {
-    let (mut window, mut pending, mut filtered) = (Window::new(input), Vec::new(), Filtered::default());
-    // The window's first `done` bytes are already written, and kept only to look behind.
+    let mut buffer = ReadBuffer::new(input);
+    let mut pending = Vec::new();
+    let mut filtered = Filtered::default();
+    // The buffer's first `done` bytes are already written, and kept only to look behind.
     let mut done = 0;
     let mut is_first = true;
     loop {
-        let more = window.fill()?;
-        let text = &*window.bytes();
-        if std::mem::take(&mut is_first) {
+        let more = buffer.fill()?;
+        let text = &*buffer.bytes();
+        if is_first {
+            is_first = false;
             filtered.looks_like_utf16 = matches!(text, [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..]);
         }
-        let open = text.iter().rev().take(LOOK_AHEAD).take_while(|&&byte| byte == b'.' || byte.is_ascii_digit());
-        let settled = if more { text.len() - open.count() } else { text.len() };
+        // Digits and dots at the very end may be the start of an address whose rest has not arrived. Only runs that start
+        // before `settled` are judged in this round.
+        let unfinished = text.iter().rev().take(LOOK_AHEAD).take_while(|&&byte| byte == b'.' || byte.is_ascii_digit());
+        let settled = if more { text.len() - unfinished.count() } else { text.len() };
 
         let mut next = done;
         while let Some(dot) = memchr::memchr(b'.', &text[next..]).map(|found| next + found) {
@@ -65,15 +71,17 @@ pub fn filter(translator: &Translator, input: impl Read, mut output: impl Write)
                 done = next;
             }
         }
-        pending.extend_from_slice(&text[done..settled.max(done)]);
-        done = settled.max(done);
+        if done < settled {
+            pending.extend_from_slice(&text[done..settled]);
+            done = settled;
+        }
 
-        send(&mut output, &pending)?;
+        write_and_flush(&mut output, &pending)?;
         if !more {
             return Ok(filtered);
         }
         pending.clear();
-        window.discard(done.saturating_sub(LOOK_BEHIND));
+        buffer.discard(done.saturating_sub(LOOK_BEHIND));
         done = done.min(LOOK_BEHIND);
     }
 }
@@ -82,17 +90,20 @@ pub fn filter(translator: &Translator, input: impl Read, mut output: impl Write)
 fn run_start(text: &[u8], dot: usize) -> Option<usize> {
     let digits = text[..dot].iter().rev().take(4).take_while(|byte| byte.is_ascii_digit()).count();
     let start = dot - digits;
-    ((1..=3).contains(&digits) && !matches!(text[..start], [.., b'0'..=b'9', b'.'])).then_some(start)
+    let continues_a_run = matches!(text[..start], [.., b'0'..=b'9', b'.']);
+    ((1..=3).contains(&digits) && !continues_a_run).then_some(start)
 }
 
 /// The address and its length, if the run that starts `text` is an address, with or without a port.
 fn address_at(text: &[u8]) -> Option<(Ipv4Addr, usize)> {
-    let (mut octets, mut rest) = ([0; 4], text);
+    let mut octets = [0; 4];
+    let mut rest = text;
     for (index, octet) in octets.iter_mut().enumerate() {
         let digits = if index == 0 { rest } else { rest.strip_prefix(b".")? };
         (*octet, rest) = number::<u8, 3>(digits)?;
     }
     let continues = |rest: &[u8]| matches!(rest, [b'.', b'0'..=b'9', ..]);
+    // A fifth number must be a port, and there must be no sixth.
     if continues(rest) && continues(number::<u16, 5>(&rest[1..])?.1) {
         return None;
     }
@@ -109,10 +120,17 @@ fn number<T: TryFrom<u32>, const DIGITS: usize>(text: &[u8]) -> Option<(T, &[u8]
     Some((value.try_into().ok()?, rest))
 }
 
+/// Appends the address in dotted form. This runs once for each alias, so it avoids the cost of `write!`.
 fn push_address(text: &mut Vec<u8>, address: Ipv4Addr) {
     for octet in address.octets() {
         let digits = [b'0' + octet / 100, b'0' + octet / 10 % 10, b'0' + octet % 10, b'.'];
-        text.extend_from_slice(&digits[usize::from(octet < 100) + usize::from(octet < 10)..]);
+        let leading_zeros = match octet {
+            0..=9 => 2,
+            10..=99 => 1,
+            _ => 0,
+        };
+        text.extend_from_slice(&digits[leading_zeros..]);
     }
+    // The last octet has no dot after it.
     text.pop();
 }

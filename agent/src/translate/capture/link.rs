@@ -2,7 +2,7 @@
 
 use nat_core::{Alias, Direction, Malformed, Translator};
 
-use super::summary::Outcome;
+use super::summary::PacketOutcome;
 
 const IPV4: u16 = 0x0800;
 const ARP: u16 = 0x0806;
@@ -11,8 +11,8 @@ const IPV6: u16 = 0x86dd;
 const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Link {
-    /// A header that holds an EtherType.
+pub(super) enum LinkLayer {
+    /// A header of `length` bytes, with an EtherType at the offset `ether_type`.
     Framed {
         ether_type: u8,
         length: u8,
@@ -24,37 +24,40 @@ pub(super) enum Link {
     Unknown,
 }
 
-impl Link {
+impl LinkLayer {
     /// From a number of the LINKTYPE registry.
-    pub fn of(link_type: u16) -> Link {
+    pub fn of(link_type: u16) -> LinkLayer {
         match link_type {
-            1 => Link::Framed { ether_type: 12, length: 14 },
-            113 => Link::Framed { ether_type: 14, length: 16 },
-            276 => Link::Framed { ether_type: 0, length: 20 },
+            // Ethernet.
+            1 => LinkLayer::Framed { ether_type: 12, length: 14 },
+            // Linux cooked capture, versions 1 and 2.
+            113 => LinkLayer::Framed { ether_type: 14, length: 16 },
+            276 => LinkLayer::Framed { ether_type: 0, length: 20 },
             // Older writers stored their platform's own number for raw IP, 12 or 14.
-            12 | 14 | 101 | 228 | 229 => Link::Raw,
-            0 | 108 => Link::Loopback,
-            _ => Link::Unknown,
+            12 | 14 | 101 | 228 | 229 => LinkLayer::Raw,
+            0 | 108 => LinkLayer::Loopback,
+            _ => LinkLayer::Unknown,
         }
     }
 
     #[inline]
-    pub fn rewrite(self, translator: &Translator, frame: &mut [u8]) -> Outcome {
-        self.replace(translator, frame).unwrap_or(Outcome::Malformed(Malformed::Truncated))
+    pub fn rewrite(self, translator: &Translator, frame: &mut [u8]) -> PacketOutcome {
+        self.replace(translator, frame).unwrap_or(PacketOutcome::Malformed(Malformed::Truncated))
     }
 
     /// `None` if the frame ends too early.
     #[inline]
-    fn replace(self, translator: &Translator, frame: &mut [u8]) -> Option<Outcome> {
+    fn replace(self, translator: &Translator, frame: &mut [u8]) -> Option<PacketOutcome> {
         let (mut protocol, mut start) = match self {
-            Link::Framed { ether_type, length } => (number(frame, ether_type.into())?, length.into()),
-            Link::Raw => (if frame.first()? >> 4 == 6 { IPV6 } else { IPV4 }, 0),
-            Link::Loopback if matches!(frame.first_chunk()?, [2, 0, 0, 0] | [0, 0, 0, 2]) => (IPV4, 4),
-            Link::Loopback => return Some(Outcome::NotIpv4),
-            Link::Unknown => return Some(Outcome::UnknownLink),
+            LinkLayer::Framed { ether_type, length } => (u16_at(frame, ether_type.into())?, length.into()),
+            LinkLayer::Raw => (if frame.first()? >> 4 == 6 { IPV6 } else { IPV4 }, 0),
+            // AF_INET is 2 on every system.
+            LinkLayer::Loopback if matches!(frame.first_chunk()?, [2, 0, 0, 0] | [0, 0, 0, 2]) => (IPV4, 4),
+            LinkLayer::Loopback => return Some(PacketOutcome::NotIpv4),
+            LinkLayer::Unknown => return Some(PacketOutcome::UnknownLink),
         };
         while VLAN_TAGS.contains(&protocol) {
-            protocol = number(frame, start + 2)?;
+            protocol = u16_at(frame, start + 2)?;
             start += 4;
         }
         let packet = frame.get_mut(start..)?;
@@ -64,9 +67,11 @@ impl Link {
             ARP => return arp(translator, packet),
             _ => None,
         };
-        Some(packet.map_or(Outcome::NotIpv4, |packet| {
-            translator.rewrite_captured(Direction::ToReal, packet).map_or_else(Outcome::Malformed, Outcome::replaced)
-        }))
+        let Some(packet) = packet else { return Some(PacketOutcome::NotIpv4) };
+        Some(match translator.rewrite_captured(Direction::ToReal, packet) {
+            Ok(addresses) => PacketOutcome::replaced(addresses),
+            Err(reason) => PacketOutcome::Malformed(reason),
+        })
     }
 }
 
@@ -75,7 +80,8 @@ fn tunnelled(packet: &mut [u8]) -> Option<&mut [u8]> {
     const IPV4_INSIDE: u8 = 4;
     const DESTINATION_OPTIONS: u8 = 60;
     let (header, payload) = packet.split_first_chunk_mut::<40>()?;
-    match (header[6], &*payload) {
+    let next_header = header[6];
+    match (next_header, &*payload) {
         (IPV4_INSIDE, _) => Some(payload),
         (DESTINATION_OPTIONS, &[IPV4_INSIDE, length, ..]) => payload.get_mut((usize::from(length) + 1) * 8..),
         _ => None,
@@ -83,23 +89,26 @@ fn tunnelled(packet: &mut [u8]) -> Option<&mut [u8]> {
 }
 
 /// A tap device asks for aliases by ARP (RFC 826).
-fn arp(translator: &Translator, packet: &mut [u8]) -> Option<Outcome> {
+fn arp(translator: &Translator, packet: &mut [u8]) -> Option<PacketOutcome> {
+    const SENDER_ADDRESS_AT: usize = 14;
+    const TARGET_ADDRESS_AT: usize = 24;
     let packet = packet.first_chunk_mut::<28>()?;
+    // The protocol must be IPv4, with hardware addresses of 6 bytes and protocol addresses of 4.
     if !matches!(packet, [_, _, 0x08, 0x00, 6, 4, ..]) {
-        return Some(Outcome::NotIpv4);
+        return Some(PacketOutcome::NotIpv4);
     }
     let mut replaced = 0;
-    for sender_or_target in [14, 24] {
-        let field = packet[sender_or_target..].first_chunk_mut::<4>()?;
+    for at in [SENDER_ADDRESS_AT, TARGET_ADDRESS_AT] {
+        let field = packet[at..].first_chunk_mut::<4>()?;
         if let Some(real) = translator.to_real(Alias((*field).into())) {
             *field = real.0.octets();
             replaced += 1;
         }
     }
-    Some(Outcome::replaced(replaced))
+    Some(PacketOutcome::replaced(replaced))
 }
 
 #[inline]
-fn number(frame: &[u8], at: usize) -> Option<u16> {
+fn u16_at(frame: &[u8], at: usize) -> Option<u16> {
     frame.get(at..)?.first_chunk().copied().map(u16::from_be_bytes)
 }

@@ -11,18 +11,18 @@ use std::io::{Read, Write};
 
 use nat_core::Translator;
 
-use format::Format;
+use format::CaptureFormat;
 pub use format::{Damage, Unreadable};
 pub use summary::{Skipped, Summary};
 
-use super::window::Window;
-use super::{StreamError, send};
+use super::stream::{ReadBuffer, StreamError, write_and_flush};
 
-/// A capture whose header has been read and accepted. Only then is there a reason to create the output.
+/// A capture whose header has been read and accepted. Opening is a step of its own, so that the caller does not
+/// create or empty the output file for an input that is no capture.
 pub struct Capture<R> {
-    window: Window<R>,
-    format: Format,
-    header: usize,
+    buffer: ReadBuffer<R>,
+    format: CaptureFormat,
+    header_length: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,13 +35,13 @@ pub enum OpenError {
 
 impl<R: Read> Capture<R> {
     pub fn open(input: R) -> Result<Self, OpenError> {
-        let mut window = Window::new(input);
+        let mut buffer = ReadBuffer::new(input);
         loop {
-            let more = window.fill()?;
-            match Format::detect(window.bytes()) {
-                Ok((format, header)) => return Ok(Capture { window, format, header }),
+            let more = buffer.fill()?;
+            match CaptureFormat::detect(buffer.bytes()) {
+                Ok((format, header_length)) => return Ok(Capture { buffer, format, header_length }),
                 Err(Unreadable::Header(Damage::Truncated)) if more => {}
-                Err(_) if window.bytes().is_empty() => return Err(Unreadable::Empty.into()),
+                Err(_) if buffer.bytes().is_empty() => return Err(Unreadable::Empty.into()),
                 Err(error) => return Err(error.into()),
             }
         }
@@ -54,10 +54,12 @@ impl<R: Read> Capture<R> {
         mut output: impl Write,
         mut progress: impl FnMut(&Summary),
     ) -> Result<Summary, StreamError> {
-        let Capture { mut window, mut format, header: mut done } = self;
+        let Capture { mut buffer, mut format, header_length } = self;
+        // How many bytes at the start of the buffer are ready to be written.
+        let mut done = header_length;
         let mut summary = Summary::default();
         loop {
-            let bytes = window.bytes();
+            let bytes = buffer.bytes();
             summary.damage = loop {
                 let rest = &mut bytes[done..];
                 match format.next(rest) {
@@ -67,19 +69,21 @@ impl<R: Read> Capture<R> {
                         }
                         done += record.length;
                     }
-                    end => break end.err(),
+                    Ok(None) => break None,
+                    Err(damage) => break Some(damage),
                 }
             };
-            send(&mut output, &bytes[..done])?;
+            write_and_flush(&mut output, &bytes[..done])?;
             summary.bytes += done as u64;
             progress(&summary);
-            window.discard(std::mem::take(&mut done));
+            buffer.discard(done);
+            done = 0;
 
             if summary.damage.is_some() {
                 return Ok(summary);
             }
-            if !window.fill()? {
-                summary.damage = (!window.bytes().is_empty()).then_some(Damage::Truncated);
+            if !buffer.fill()? {
+                summary.damage = (!buffer.bytes().is_empty()).then_some(Damage::Truncated);
                 return Ok(summary);
             }
         }

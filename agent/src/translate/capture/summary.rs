@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 use super::format::Damage;
 
 /// What became of one packet.
-pub(super) enum Outcome {
+pub(super) enum PacketOutcome {
     Rewritten,
     NoAlias,
     NotIpv4,
@@ -39,23 +39,24 @@ pub struct Skipped {
     pub malformed: BTreeMap<Malformed, u64>,
 }
 
-impl Outcome {
-    pub fn replaced(addresses: usize) -> Outcome {
-        if addresses > 0 { Outcome::Rewritten } else { Outcome::NoAlias }
+impl PacketOutcome {
+    pub fn replaced(addresses: usize) -> PacketOutcome {
+        if addresses > 0 { PacketOutcome::Rewritten } else { PacketOutcome::NoAlias }
     }
 }
 
 impl Summary {
     #[inline]
-    pub(super) fn count(&mut self, outcome: Outcome) {
+    pub(super) fn count(&mut self, outcome: PacketOutcome) {
         self.packets += 1;
-        *match outcome {
-            Outcome::Rewritten => &mut self.rewritten,
-            Outcome::NoAlias => &mut self.skipped.no_alias,
-            Outcome::NotIpv4 => &mut self.skipped.not_ipv4,
-            Outcome::UnknownLink => &mut self.skipped.unknown_link_type,
-            Outcome::Malformed(reason) => self.skipped.malformed.entry(reason).or_default(),
-        } += 1;
+        let counter = match outcome {
+            PacketOutcome::Rewritten => &mut self.rewritten,
+            PacketOutcome::NoAlias => &mut self.skipped.no_alias,
+            PacketOutcome::NotIpv4 => &mut self.skipped.not_ipv4,
+            PacketOutcome::UnknownLink => &mut self.skipped.unknown_link_type,
+            PacketOutcome::Malformed(reason) => self.skipped.malformed.entry(reason).or_default(),
+        };
+        *counter += 1;
     }
 }
 
