@@ -13,8 +13,8 @@ use crate::cli::logging;
 use crate::cli::output::{Format, print_json, stdout};
 use crate::config::{LogFormat, Value};
 use crate::input::BadInput;
-use crate::kube::node::api::Mode;
-use crate::kube::node::{self, Cleaned, Selection, selector};
+use crate::kube::node::api::{Mode, is_object_name};
+use crate::kube::node::{self, CleanedPod, Selection, selector};
 use crate::text::escape;
 
 const EXAMPLES: &str = "\
@@ -74,26 +74,28 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     logging::init(format, args.log_level);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     if args.cleanup {
-        return print(&runtime.block_on(node::cleanup(&args.node_name))?, args.output);
+        return print_cleaned(&runtime.block_on(node::cleanup(&args.node_name))?, args.output);
     }
-    let kept = runtime.block_on(keep(args));
-    // A thread that is stuck in some pod's files must not hold up the exit.
+    let result = runtime.block_on(run_until_signal(args));
+    // Do not wait for blocking threads: one may be stuck reading a file in some pod.
     runtime.shutdown_background();
-    match kept {
+    match result {
+        // With JSON logs, the fatal error is a JSON line too, so that a log collector can parse it.
         Err(cause) if format == LogFormat::Json && !cause.is::<BadInput>() => {
             error!("{}", escape(&format!("{cause:#}")));
             Ok(ExitCode::FAILURE)
         }
-        kept => kept.map(|()| ExitCode::SUCCESS),
+        result => result.map(|()| ExitCode::SUCCESS),
     }
 }
 
-async fn keep(args: Args) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+async fn run_until_signal(args: Args) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let selection = Selection { node: args.node_name, pods: args.selector, namespaces: args.namespace_selector };
     let mode = if args.dry_run { Mode::DryRun } else { Mode::Program };
     tokio::select! {
-        Err(error) = node::keep(selection, mode, args.deletion_grace_period, args.listen) => return Err(error),
+        Err(error) = node::run(selection, mode, args.deletion_grace_period, args.listen) => return Err(error),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -101,12 +103,12 @@ async fn keep(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn print(cleaned: &[Cleaned], format: Format) -> anyhow::Result<ExitCode> {
+fn print_cleaned(cleaned: &[CleanedPod], format: Format) -> anyhow::Result<ExitCode> {
     match format {
         Format::Json => print_json(&serde_json::json!({"pods": cleaned}))?,
         Format::Table if cleaned.is_empty() => writeln!(stdout(), "There was nothing to remove.")?,
         Format::Table => {
-            for Cleaned { pod, error, .. } in cleaned {
+            for CleanedPod { pod, error, .. } in cleaned {
                 match error {
                     None => writeln!(stdout(), "Removed the rules and routes of {pod}.")?,
                     Some(error) => writeln!(std::io::stderr(), "error: {pod}: {}", escape(error))?,
@@ -114,18 +116,21 @@ fn print(cleaned: &[Cleaned], format: Format) -> anyhow::Result<ExitCode> {
             }
         }
     }
-    Ok(ExitCode::from(u8::from(cleaned.iter().any(|pod| pod.error.is_some()))))
+    let failed = cleaned.iter().any(|pod| pod.error.is_some());
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn node_name(text: &str) -> Result<String, String> {
-    match crate::kube::node::api::is_object_name(text) {
-        true => Ok(text.into()),
-        false => Err("not a node's name; write it as `kubectl get nodes` shows it".into()),
+    if !is_object_name(text) {
+        return Err("not a node's name; write it as `kubectl get nodes` shows it".into());
     }
+    Ok(text.into())
 }
 
 fn grace_period(text: &str) -> Result<Duration, String> {
-    Some(Duration::parse(text)?)
-        .filter(|&period| period <= MAX_GRACE)
-        .ok_or("it is too long; use at most 7 days".into())
+    let period = Duration::parse(text)?;
+    if period > MAX_GRACE {
+        return Err("it is too long; use at most 7 days".into());
+    }
+    Ok(period)
 }

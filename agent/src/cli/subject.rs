@@ -34,7 +34,7 @@ impl Subject {
             ))
             .into()),
             Ok(Answer::Pod(pod)) => {
-                let essential = pod.essential();
+                let essential = essential::from(&pod.resolv_conf, pod.api_server.as_deref());
                 let PodStatus { summary, netns, status, .. } = *pod;
                 Ok(Subject { status: status.ok_or_else(|| unkept(&summary)), pod: Some(summary), essential, netns })
             }
@@ -47,7 +47,7 @@ impl Subject {
     pub fn enter(&self) -> anyhow::Result<()> {
         let Some(pod) = &self.pod else { return Ok(()) };
         let netns = self.netns.with_context(|| unkept(pod))?;
-        netns.enter().with_context(|| format!("cannot enter the pod {}", pod.pod))
+        crate::kube::node::netns::enter(netns).with_context(|| format!("cannot enter the pod {}", pod.pod))
     }
 
     /// The agent's settings, since those are in force. Without an agent, the ones that are given, if any are.

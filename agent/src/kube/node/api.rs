@@ -1,27 +1,22 @@
-//! What a node agent says about its pods, and how a command follows that into a pod.
+//! The JSON that a node agent serves about its pods.
 //!
 //! `/status` is a [`NodeStatus`]. `/status?pod=NAMESPACE/NAME` is a [`PodStatus`], or 404 with the cause as text.
 
-use std::fs::File;
-use std::os::unix::fs::MetadataExt;
+use std::fmt;
 use std::str::FromStr;
-use std::{fmt, io};
 
 use nat_core::Side;
-use nix::errno::Errno;
-use nix::sched::{CloneFlags, setns};
 use serde::{Deserialize, Serialize};
 
-use crate::desired::EssentialAddress;
 use crate::status::{PeerState, Status};
 
-/// The state of `twinat node`. The key `pods` tells it from a [`Status`].
+/// The state of `twinat node`. A client can tell it from a [`Status`] by the key `pods`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub version: String,
     pub node: String,
     pub mode: Mode,
-    /// Why the agent is not ready. One pod's trouble is never among these.
+    /// Why the agent is not ready. A problem with a single pod never makes the agent unready.
     pub faults: Vec<String>,
     /// Why the API server cannot be watched at present.
     pub api_error: Option<String>,
@@ -42,7 +37,7 @@ pub struct PodSummary {
     /// The status of the condition `twinat/Programmed`.
     pub programmed: bool,
     pub reason: Reason,
-    /// Escaped already.
+    /// Already escaped for a terminal.
     pub message: String,
     pub side: Option<Side>,
     pub plan_id: Option<String>,
@@ -55,7 +50,7 @@ pub struct PodStatus {
     pub summary: PodSummary,
     /// `None` while the pod has no process.
     pub netns: Option<PodNetns>,
-    /// The addresses that the pod cannot do without, as the text of a `resolv.conf` and the API server's host.
+    /// The `nameserver` lines of the pod's `resolv.conf`. Like `api_server`, these must never be routed into the tunnel.
     pub resolv_conf: String,
     pub api_server: Option<String>,
     /// `None` while no reconciler runs for the pod; the summary says why.
@@ -73,13 +68,13 @@ pub enum Reason {
     NotNeeded,
     /// It would be programmed but for `--dry-run`.
     DryRun,
-    /// It has no process yet, or its first round is under way.
+    /// It has no process yet, or its rules are being applied for the first time.
     Pending,
     InvalidSettings,
     HostNetwork,
-    /// The kernel or the namespace stands in the way.
+    /// Its namespace could not be entered, or its rules could not be applied.
     Failed,
-    /// Its rules are to go, and have not yet.
+    /// Its rules are due to be removed, but are still there.
     Removing,
 }
 
@@ -90,12 +85,12 @@ pub struct PodName {
     pub name: String,
 }
 
-/// A pod's network namespace, by a process that is in it. Holding this keeps nothing alive.
+/// Identifies a pod's network namespace by a process that is in it. This does not keep the namespace alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodNetns {
     /// In the node's PID namespace.
     pub pid: u32,
-    /// Tells the namespace from that of a later process with the same id.
+    /// The namespace's inode. It no longer matches if the process id has been reused by another process.
     pub inode: u64,
 }
 
@@ -128,40 +123,6 @@ impl fmt::Display for PodName {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
-    }
-}
-
-impl PodStatus {
-    /// What `daemon::essential::own` would find inside the pod.
-    pub fn essential(&self) -> Vec<EssentialAddress> {
-        crate::daemon::essential::from(&self.resolv_conf, self.api_server.as_deref())
-    }
-}
-
-impl PodNetns {
-    /// Moves the calling thread, and the threads that it starts from then on, into the namespace.
-    pub fn enter(&self) -> io::Result<()> {
-        let gone = || {
-            let cause =
-                "the pod's process is gone, or this is not the node's PID namespace; run this in the node agent";
-            io::Error::new(io::ErrorKind::NotFound, cause)
-        };
-        let lacks = |capability| {
-            let cause = format!("entering a pod's network namespace takes {capability}, which this process lacks");
-            io::Error::new(io::ErrorKind::PermissionDenied, cause)
-        };
-        let file = File::open(format!("/proc/{}/ns/net", self.pid)).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => gone(),
-            io::ErrorKind::PermissionDenied => lacks("CAP_SYS_PTRACE"),
-            _ => error,
-        })?;
-        if file.metadata()?.ino() != self.inode {
-            return Err(gone());
-        }
-        setns(file, CloneFlags::CLONE_NEWNET).map_err(|errno| match errno {
-            Errno::EPERM => lacks("CAP_SYS_ADMIN"),
-            errno => errno.into(),
-        })
     }
 }
 

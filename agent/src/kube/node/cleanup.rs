@@ -1,22 +1,21 @@
-//! The uninstall: removes twinat's rules, routes and condition from every pod on the node.
+//! `twinat node --cleanup`: removes twinat's rules, routes and condition from every pod on the node.
 
 use anyhow::{Result, bail};
 use futures_util::StreamExt;
 use serde::Serialize;
 
 use super::api::PodName;
-use super::cluster::Cluster;
-use super::end;
-use super::finder::{Finder, Unfound};
-use super::pod::Pod;
-use super::shape::Exemption;
+use super::cluster::{Cluster, name_of};
+use super::pod_agent;
+use super::sandbox::{SandboxError, SandboxResolver};
 use crate::daemon::Removed;
+use crate::kube::pod::{Exemption, Pod};
 
-const AT_ONCE: usize = 16;
+const CONCURRENT_PODS: usize = 16;
 
 /// A pod that had something to remove, or could not be cleaned.
 #[derive(Debug, Serialize)]
-pub struct Cleaned {
+pub struct CleanedPod {
     #[serde(flatten)]
     pub pod: PodName,
     #[serde(flatten)]
@@ -24,27 +23,30 @@ pub struct Cleaned {
     pub error: Option<String>,
 }
 
-/// After one pod's failure it goes on with the others.
-pub async fn cleanup(node: &str) -> Result<Vec<Cleaned>> {
-    let (cluster, finder) = (Cluster::connect().await?, Finder::new()?);
+/// A failure in one pod does not stop the others from being cleaned.
+pub async fn cleanup(node: &str) -> Result<Vec<CleanedPod>> {
+    let cluster = Cluster::connect().await?;
+    let sandboxes = SandboxResolver::new()?;
     let pods = cluster.pods(node).await?;
-    let outcomes = futures_util::stream::iter(&pods).map(|pod| clean(&cluster, &finder, pod)).buffered(AT_ONCE);
-    let outcomes: Vec<_> = outcomes.collect().await;
-    let cleaned = pods.iter().zip(outcomes).filter_map(|(pod, outcome)| match outcome {
+    let results =
+        futures_util::stream::iter(&pods).map(|pod| clean(&cluster, &sandboxes, pod)).buffered(CONCURRENT_PODS);
+    let results: Vec<_> = results.collect().await;
+    let cleaned = pods.iter().zip(results).filter_map(|(pod, result)| match result {
         Ok(None | Some(Removed { table: false, routes: 0 })) => None,
-        Ok(removed) => Some(Cleaned { pod: pod.name(), removed, error: None }),
-        Err(error) => Some(Cleaned { pod: pod.name(), removed: None, error: Some(format!("{error:#}")) }),
+        Ok(removed) => Some(CleanedPod { pod: name_of(pod), removed, error: None }),
+        Err(error) => Some(CleanedPod { pod: name_of(pod), removed: None, error: Some(format!("{error:#}")) }),
     });
     Ok(cleaned.collect())
 }
 
-async fn clean(cluster: &Cluster, finder: &Finder, pod: &Pod) -> Result<Option<Removed>> {
+async fn clean(cluster: &Cluster, sandboxes: &SandboxResolver, pod: &Pod) -> Result<Option<Removed>> {
     let mut removed = None;
     if !pod.has_ended() && Exemption::of(pod).is_none() {
         let is_programmed = pod.condition().is_some_and(|condition| condition.is_true());
-        match finder.find(&pod.uid()).await {
-            Err(Unfound::NoProcess | Unfound::OnlyInNode) if !is_programmed => {}
-            place => removed = end::clean(place?.netns).await?,
+        match sandboxes.find(&pod.uid()).await {
+            // It has no namespace of its own, and nothing says that it ever had rules.
+            Err(SandboxError::NoProcess | SandboxError::OnlyHostNamespace) if !is_programmed => {}
+            sandbox => removed = pod_agent::remove_rules(sandbox?.netns).await?,
         }
         if is_programmed && removed.is_none() {
             bail!("a node agent still keeps it; stop that first");

@@ -1,4 +1,4 @@
-//! Follows the node's pods, and gives a task to each that is selected or may have rules.
+//! Watches the node's pods, and runs a task for each pod that is selected or may have rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,150 +10,192 @@ use tokio::sync::watch;
 use tracing::{Instrument, error_span, info, warn};
 
 use super::api::PodName;
-use super::board::Board;
-use super::cluster::News;
-use super::pod::{ENABLED_LABEL, Pod};
-use super::tenant::{self, Context, View};
-use super::tenure::Standing;
+use super::cluster::{WatchEvent, name_of};
+use super::lifecycle::LabelState;
+use super::pod_state::PodUpdate;
+use super::pod_task::{self, TaskContext};
+use super::registry::PodRegistry;
+use crate::kube::pod::Pod;
+use crate::kube::pod::names::ENABLED_LABEL;
 
 type Namespace = PartialObjectMeta<k8s_openapi::api::core::v1::Namespace>;
 
 /// Which pods are programmed.
 pub struct Selection {
     pub node: String,
-    /// Any may match.
+    /// A pod must match at least one of these.
     pub pods: Vec<Selector>,
     pub namespaces: Option<Selector>,
 }
 
-struct Controller {
-    context: Arc<Context>,
-    board: Arc<Board>,
+struct NodeController {
+    context: Arc<TaskContext>,
+    registry: Arc<PodRegistry>,
     selection: Selection,
-    /// Each is `None` until its first list.
-    pods: Option<BTreeMap<PodName, Arc<Pod>>>,
-    namespaces: Option<BTreeSet<String>>,
+    /// Every pod on the node. `None` until the first list arrives.
+    pod_cache: Option<BTreeMap<PodName, Arc<Pod>>>,
+    /// The namespaces that match the selector. `None` until the first list arrives, and always without a selector.
+    namespace_cache: Option<BTreeSet<String>>,
     /// Dropping a sender ends its task.
-    tasks: BTreeMap<PodName, watch::Sender<View>>,
-    /// Why the pods, and why the namespaces, cannot be watched.
-    errors: [Option<String>; 2],
+    tasks: BTreeMap<PodName, watch::Sender<PodUpdate>>,
+    pod_watch: WatchHealth,
+    namespace_watch: WatchHealth,
 }
 
-/// It returns only if a watch's task has failed.
-pub async fn run(context: Context, board: Arc<Board>, selection: Selection) {
-    let mut pods = context.cluster.watch_pods(&selection.node);
-    let mut namespaces = selection.namespaces.as_ref().map(|selector| {
+/// Why a watch does not work at present, if it does not.
+#[derive(Default)]
+struct WatchHealth {
+    error: Option<String>,
+}
+
+/// Returns only if the task that watches the pods has failed.
+pub async fn run(context: TaskContext, registry: Arc<PodRegistry>, selection: Selection) {
+    let mut pod_events = context.cluster.watch_pods(&selection.node);
+    let mut namespace_events = selection.namespaces.as_ref().map(|selector| {
         let config = watcher::Config::default().labels_from(selector);
         context.cluster.watch(config, |namespace: Namespace| namespace.name_any())
     });
-    let (context, tasks, errors) = (Arc::new(context), BTreeMap::new(), [None, None]);
-    let mut controller = Controller { context, board, selection, pods: None, namespaces: None, tasks, errors };
+    let mut controller = NodeController {
+        context: Arc::new(context),
+        registry,
+        selection,
+        pod_cache: None,
+        namespace_cache: None,
+        tasks: BTreeMap::new(),
+        pod_watch: WatchHealth::default(),
+        namespace_watch: WatchHealth::default(),
+    };
     loop {
         tokio::select! {
-            news = pods.recv() => match news {
-                Some(news) => controller.hear_of_pods(news),
+            event = pod_events.recv() => match event {
+                Some(event) => controller.on_pod_event(event),
                 None => return,
             },
-            Some(news) = async { namespaces.as_mut()?.recv().await } => controller.hear_of_namespaces(news),
+            Some(event) = async { namespace_events.as_mut()?.recv().await } => controller.on_namespace_event(event),
         }
     }
 }
 
-impl Controller {
-    fn hear_of_pods(&mut self, news: News<Pod>) {
-        self.note(0, &news);
-        let name = match (news, &mut self.pods) {
-            (News::Listed(pods), _) => {
-                self.pods = Some(pods.into_iter().map(|pod| (pod.name(), Arc::new(pod))).collect());
-                return self.direct_all();
+impl NodeController {
+    fn on_pod_event(&mut self, event: WatchEvent<Pod>) {
+        self.pod_watch.observe(&event);
+        self.publish_watch_error();
+        match (event, &mut self.pod_cache) {
+            (WatchEvent::Listed(pods), cache) => {
+                *cache = Some(pods.into_iter().map(|pod| (name_of(&pod), Arc::new(pod))).collect());
+                self.sync_all_tasks();
             }
-            (News::Changed(pod), Some(pods)) => {
-                let name = pod.name();
-                pods.insert(name.clone(), Arc::new(pod));
-                name
+            (WatchEvent::Changed(pod), Some(cache)) => {
+                let name = name_of(&pod);
+                cache.insert(name.clone(), Arc::new(pod));
+                self.sync_task(name);
             }
-            (News::Deleted(pod), Some(pods)) => {
-                pods.remove(&pod.name());
-                pod.name()
+            (WatchEvent::Deleted(pod), Some(cache)) => {
+                let name = name_of(&pod);
+                cache.remove(&name);
+                self.sync_task(name);
             }
-            _ => return,
-        };
-        self.direct(name);
-    }
-
-    fn hear_of_namespaces(&mut self, news: News<String>) {
-        self.note(1, &news);
-        match (news, &mut self.namespaces) {
-            (News::Listed(names), _) => self.namespaces = Some(names.into_iter().collect()),
-            (News::Changed(name), Some(names)) => _ = names.insert(name),
-            (News::Deleted(name), Some(names)) => _ = names.remove(&name),
-            _ => return,
+            (WatchEvent::Lost(_), _) | (_, None) => {}
         }
-        self.direct_all();
     }
 
-    fn note<K>(&mut self, watch: usize, news: &News<K>) {
-        let error = match news {
-            News::Lost(error) => Some(error.clone()),
-            News::Listed(_) => None,
-            News::Changed(_) | News::Deleted(_) => return,
-        };
-        match &error {
-            _ if error == self.errors[watch] => return,
-            Some(error) => warn!("{error}; all rules stay in place"),
-            None => info!("the API server answers again"),
+    fn on_namespace_event(&mut self, event: WatchEvent<String>) {
+        self.namespace_watch.observe(&event);
+        self.publish_watch_error();
+        match (event, &mut self.namespace_cache) {
+            (WatchEvent::Listed(names), cache) => *cache = Some(names.into_iter().collect()),
+            (WatchEvent::Changed(name), Some(cache)) => _ = cache.insert(name),
+            (WatchEvent::Deleted(name), Some(cache)) => _ = cache.remove(&name),
+            (WatchEvent::Lost(_), _) | (_, None) => return,
         }
-        self.errors[watch] = error;
-        self.board.state().api_error = self.errors.iter().flatten().next().cloned();
+        self.sync_all_tasks();
     }
 
-    fn is_listed(&self) -> bool {
-        self.pods.is_some() && self.namespaces.is_some() == self.selection.namespaces.is_some()
+    fn publish_watch_error(&self) {
+        self.registry.set_api_error(self.pod_watch.error.clone().or_else(|| self.namespace_watch.error.clone()));
     }
 
-    fn direct_all(&mut self) {
-        let known = self.pods.iter().flat_map(BTreeMap::keys).chain(self.tasks.keys());
-        known.cloned().collect::<BTreeSet<_>>().into_iter().for_each(|name| self.direct(name));
-        self.board.state().listed = self.is_listed();
+    /// Until every watch has delivered its first list, a selected pod could look unselected.
+    fn caches_are_synced(&self) -> bool {
+        self.pod_cache.is_some() && (self.namespace_cache.is_some() || self.selection.namespaces.is_none())
     }
 
-    /// Starts, informs or ends a pod's task.
-    fn direct(&mut self, name: PodName) {
-        if !self.is_listed() {
+    fn sync_all_tasks(&mut self) {
+        let cached = self.pod_cache.iter().flat_map(BTreeMap::keys);
+        let names: BTreeSet<_> = cached.chain(self.tasks.keys()).cloned().collect();
+        for name in names {
+            self.sync_task(name);
+        }
+        if self.caches_are_synced() {
+            self.registry.mark_synced();
+        }
+    }
+
+    /// Starts, updates or ends a pod's task, as the caches require.
+    fn sync_task(&mut self, name: PodName) {
+        if !self.caches_are_synced() {
             return;
         }
-        let pod = self.pods.as_ref().and_then(|pods| pods.get(&name)).filter(|pod| !pod.has_ended());
-        let view = pod.map(|pod| View { pod: pod.clone(), standing: self.standing(pod) });
+        let cached = self.pod_cache.as_ref().and_then(|cache| cache.get(&name));
+        let Some(pod) = cached.filter(|pod| !pod.has_ended()) else {
+            self.end_task(&name);
+            return;
+        };
+        let update = PodUpdate { pod: pod.clone(), labels: self.label_state(pod) };
         if let Some(task) = self.tasks.get(&name) {
-            match &view {
-                Some(view) if !task.is_closed() && task.borrow().pod.uid() == view.pod.uid() => {
-                    task.send_replace(view.clone());
-                    return;
-                }
-                _ => {
-                    self.tasks.remove(&name);
-                    self.board.state().pods.remove(&name);
-                }
+            if !task.is_closed() && task.borrow().pod.uid() == update.pod.uid() {
+                task.send_replace(update);
+                return;
             }
+            // The task has failed, or it belongs to an earlier pod of the same name.
+            self.end_task(&name);
         }
-        if let Some(view) = view.filter(|view| view.standing != Standing::Unselected || view.pod.condition().is_some())
-        {
-            let ((task, views), (reports, shown)) = (watch::channel(view), watch::channel(None));
-            // At this level the span names the pod in every line that is logged.
-            tokio::spawn(tenant::run(self.context.clone(), views, reports).instrument(error_span!("vpn", pod = %name)));
-            self.board.state().pods.insert(name.clone(), shown);
-            self.tasks.insert(name, task);
+        // An unselected pod with twinat's condition was selected once, and may still have rules.
+        if update.labels != LabelState::Unselected || update.pod.condition().is_some() {
+            self.start_task(name, update);
         }
     }
 
-    fn standing(&self, pod: &Pod) -> Standing {
-        let in_scope = self.namespaces.as_ref().is_none_or(|names| names.contains(&pod.name().namespace));
+    fn start_task(&mut self, name: PodName, update: PodUpdate) {
+        let (update_sender, updates) = watch::channel(update);
+        let (report_sender, reports) = watch::channel(None);
+        // A span at the error level is never filtered out, so every line that the task logs names its pod.
+        let span = error_span!("vpn", pod = %name);
+        tokio::spawn(pod_task::run(self.context.clone(), updates, report_sender).instrument(span));
+        self.registry.insert(name.clone(), reports);
+        self.tasks.insert(name, update_sender);
+    }
+
+    fn end_task(&mut self, name: &PodName) {
+        self.tasks.remove(name);
+        self.registry.remove(name);
+    }
+
+    fn label_state(&self, pod: &Pod) -> LabelState {
+        let in_scope = self.namespace_cache.as_ref().is_none_or(|names| names.contains(&name_of(pod).namespace));
         if pod.labels().get(ENABLED_LABEL).is_some_and(|value| value == "false") {
-            Standing::Disabled
+            LabelState::Disabled
         } else if in_scope && self.selection.pods.iter().any(|selector| selector.matches(pod.labels())) {
-            Standing::Selected
+            LabelState::Selected
         } else {
-            Standing::Unselected
+            LabelState::Unselected
+        }
+    }
+}
+
+impl WatchHealth {
+    /// Logs each new error once, and the recovery.
+    fn observe<K>(&mut self, event: &WatchEvent<K>) {
+        match event {
+            WatchEvent::Lost(error) if self.error.as_ref() != Some(error) => {
+                warn!("{error}; all rules stay in place");
+                self.error = Some(error.clone());
+            }
+            WatchEvent::Listed(_) if self.error.is_some() => {
+                info!("the API server answers again");
+                self.error = None;
+            }
+            _ => {}
         }
     }
 }

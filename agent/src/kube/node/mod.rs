@@ -1,22 +1,28 @@
 //! Node mode: one process programs the network namespaces of the selected pods on its node.
 //!
 //! ```text
-//! cluster (watches) -> controller (who is selected) -> one tenant task a pod -> end (the reconciler of `run`)
-//!                                                        |-> the pod's condition, and the board (HTTP)
+//! cluster ---> controller ---> pod_task, one for each pod ---> pod_agent: the daemon of `twinat run`,
+//! (watches)    (selects pods)    | asks lifecycle what to do              in the pod's namespace
+//!                                | asks sandbox where the pod is
+//!                                v
+//!                              pod_state ---> publisher: the pod's condition in the API server
+//!                                        \--> registry: /status, /readyz and /metrics
 //! ```
 
 pub mod api;
-mod board;
+mod backoff;
 mod cleanup;
 mod cluster;
 mod controller;
-mod end;
-mod finder;
-mod pod;
+mod lifecycle;
+pub mod netns;
+mod pod_agent;
+mod pod_state;
+mod pod_task;
+mod publisher;
+mod registry;
+mod sandbox;
 pub mod selector;
-mod shape;
-mod tenant;
-mod tenure;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -27,29 +33,30 @@ use anyhow::bail;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::info;
 
-pub use cleanup::{Cleaned, cleanup};
+pub use cleanup::{CleanedPod, cleanup};
 pub use controller::Selection;
 
 use crate::daemon::http;
 
 /// Keeps the selected pods programmed until the future is dropped. Their rules then stay.
-pub async fn keep(
+pub async fn run(
     selection: Selection,
     mode: api::Mode,
     grace: Duration,
     listen: SocketAddr,
 ) -> anyhow::Result<Infallible> {
-    let (cluster, finder) = (cluster::Cluster::connect().await?, finder::Finder::new()?);
+    let cluster = cluster::Cluster::connect().await?;
+    let sandboxes = sandbox::SandboxResolver::new()?;
     let listener = http::bind(listen)?;
     // A pod takes about a dozen descriptors, and the usual soft limit is 1,024.
     _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 
     let selectors: Vec<_> = selection.pods.iter().map(ToString::to_string).collect();
     info!("watching the node {} for pods with {}", selection.node, selectors.join(" or "));
-    let board = Arc::new(board::Board::new(&selection.node, mode));
+    let registry = Arc::new(registry::PodRegistry::new(&selection.node, mode));
     tokio::select! {
-        Err(error) = http::serve(listener, board.clone()) => Err(error.into()),
-        () = controller::run(tenant::Context { cluster, finder, mode, grace }, board, selection) => {
+        Err(error) = http::serve(listener, registry.clone()) => Err(error.into()),
+        () = controller::run(pod_task::TaskContext { cluster, sandboxes, mode, grace }, registry, selection) => {
             bail!("the watch ended; all rules stay in place")
         }
     }

@@ -1,4 +1,4 @@
-//! Label selectors, written as for `kubectl --selector`.
+//! Label selectors, written as for `kubectl --selector`. kube can match and print a selector, but not parse one.
 
 use std::collections::BTreeSet;
 
@@ -6,9 +6,14 @@ use kube::core::{Expression, Selector};
 
 /// An empty selector is refused: it would match everything, and is more likely an unset variable.
 pub fn parse(text: &str) -> Result<Selector, String> {
+    // Commas separate the terms, except inside the brackets of a set.
     let mut depth = 0;
     let terms = text.split(|c| {
-        depth += i32::from(c == '(') - i32::from(c == ')');
+        match c {
+            '(' => depth += 1,
+            ')' => depth -= 1,
+            _ => {}
+        }
         c == ',' && depth == 0
     });
     terms.map(|term| expression(term.trim())).collect()
@@ -43,22 +48,25 @@ fn key(text: &str) -> Result<String, String> {
         Some((prefix, name)) => is_name(prefix, 253) && is_name(name, 63),
         None => is_name(text, 63),
     };
-    valid
-        .then(|| text.into())
-        .ok_or_else(|| format!("{text:?} is not a label's key; write a term such as app=vpn-shoot"))
+    if !valid {
+        return Err(format!("{text:?} is not a label's key; write a term such as app=vpn-shoot"));
+    }
+    Ok(text.into())
 }
 
 fn value(text: &str) -> Result<String, String> {
     let text = text.trim();
     let remedy = "use at most 63 letters, digits, dots, dashes and underscores";
-    let valid = text.is_empty() || is_name(text, 63);
-    valid.then(|| text.into()).ok_or_else(|| format!("{text:?} is not a label's value; {remedy}"))
+    if !text.is_empty() && !is_name(text, 63) {
+        return Err(format!("{text:?} is not a label's value; {remedy}"));
+    }
+    Ok(text.into())
 }
 
-fn is_name(text: &str, most: usize) -> bool {
+fn is_name(text: &str, max_length: usize) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
     let inner = |c: char| plain(c) || "-_.".contains(c);
-    text.len() <= most && text.starts_with(plain) && text.ends_with(plain) && text.chars().all(inner)
+    text.len() <= max_length && text.starts_with(plain) && text.ends_with(plain) && text.chars().all(inner)
 }
 
 #[cfg(test)]

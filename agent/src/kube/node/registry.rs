@@ -1,105 +1,78 @@
-//! What the node agent shows: its pods' reports, as `/status`, `/readyz` and `/metrics`.
+//! The latest report of each pod's task, served as `/status`, `/readyz` and `/metrics`.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
 use super::api::{Mode, NodeStatus, PodName, PodStatus, PodSummary, Reason};
-use super::finder::Place;
-use super::pod::Condition;
+use super::pod_state::{PodReport, PodState};
+use crate::daemon::Observer;
 use crate::daemon::http::Pages;
-use crate::daemon::{Config, Observer};
-use crate::text::escape;
 
-/// A message goes into etcd, and may quote an annotation.
-const MAX_MESSAGE: usize = 1024;
-
-pub struct Board {
+pub struct PodRegistry {
     node: String,
     mode: Mode,
-    state: Mutex<State>,
+    state: Mutex<RegistryState>,
 }
 
 #[derive(Default)]
-pub struct State {
-    /// The first lists have come.
-    pub listed: bool,
-    /// Every pod of those lists has had its first turn.
-    settled: bool,
-    pub api_error: Option<String>,
-    /// `None` before a pod's first turn.
-    pub pods: BTreeMap<PodName, watch::Receiver<Option<Report>>>,
+struct RegistryState {
+    /// Every watch has delivered its first list.
+    synced: bool,
+    /// Every pod of those lists has been reconciled once. Pods that come later do not make the agent unready again.
+    ready: bool,
+    api_error: Option<String>,
+    /// A report is `None` until its pod has been reconciled once.
+    pods: BTreeMap<PodName, watch::Receiver<Option<PodReport>>>,
 }
 
-#[derive(Clone)]
-pub struct Report {
-    /// `None` for a pod that is no concern of twinat's any more.
-    pub verdict: Option<Verdict>,
-    pub place: Option<Place>,
-    pub api_server: Option<String>,
-    pub config: Option<Config>,
-    pub observer: Option<Observer>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
-    pub programmed: bool,
-    pub reason: Reason,
-    pub message: String,
-    /// When the grace period began.
-    pub since: Option<SystemTime>,
-}
-
-impl Verdict {
-    pub fn new(reason: Reason, message: impl std::fmt::Display) -> Self {
-        let mut message = escape(&format!("{message:#}")).into_owned();
-        if message.len() > MAX_MESSAGE {
-            message.replace_range(message.floor_char_boundary(MAX_MESSAGE - 3).., "...");
-        }
-        Verdict { programmed: matches!(reason, Reason::Programmed | Reason::NotNeeded), reason, message, since: None }
-    }
-
-    pub fn condition(&self) -> Condition {
-        let mut condition = Condition::new(self.programmed, self.reason, self.message.clone());
-        condition.last_probe_time = self.since.and_then(|since| since.try_into().ok()).map(Time);
-        condition
-    }
-}
-
-impl Board {
+impl PodRegistry {
     pub fn new(node: &str, mode: Mode) -> Self {
-        Board { node: node.into(), mode, state: Mutex::default() }
+        PodRegistry { node: node.into(), mode, state: Mutex::default() }
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn insert(&self, pod: PodName, reports: watch::Receiver<Option<PodReport>>) {
+        self.state().pods.insert(pod, reports);
+    }
+
+    pub fn remove(&self, pod: &PodName) {
+        self.state().pods.remove(pod);
+    }
+
+    /// Records that the pods of the watches' first lists are all registered.
+    pub fn mark_synced(&self) {
+        self.state().synced = true;
+    }
+
+    pub fn set_api_error(&self, error: Option<String>) {
+        self.state().api_error = error;
+    }
+
+    fn state(&self) -> MutexGuard<'_, RegistryState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn pods(&self) -> Vec<(PodSummary, Report)> {
-        let summarise = |(name, report): (&PodName, &watch::Receiver<Option<Report>>)| {
-            let report = report.borrow().clone()?;
-            let Verdict { programmed, reason, message, .. } = report.verdict.clone()?;
-            let snapshot = report.observer.as_ref().map(Observer::snapshot);
-            let config = snapshot.as_ref().map(|snapshot| &snapshot.config).or(report.config.as_ref());
-            let (side, plan_id) = config.map(|of| (of.settings.side, of.settings.plan.id().to_string())).unzip();
-            let peer = snapshot.map(|snapshot| snapshot.peer.state);
-            Some((PodSummary { pod: name.clone(), programmed, reason, message, side, plan_id, peer }, report))
-        };
-        self.state().pods.iter().filter_map(summarise).collect()
+    /// The pods that twinat manages and has reconciled at least once.
+    fn pods(&self) -> Vec<(PodSummary, PodReport)> {
+        let state = self.state();
+        let pods = state.pods.iter().filter_map(|(name, reports)| {
+            let report = reports.borrow().clone()?;
+            Some((summarise(name, &report)?, report))
+        });
+        pods.collect()
     }
 
     fn pod_status(&self, name: &str) -> Result<PodStatus, String> {
+        // The slash is the only character of a pod's name that a client would percent-encode.
         let name: PodName = name.replace("%2F", "/").replace("%2f", "/").parse()?;
         let found = self.pods().into_iter().find(|(summary, _)| summary.pod == name);
         let (summary, report) =
             found.ok_or_else(|| format!("{name} is not a selected pod on the node {}", self.node))?;
-        let (netns, resolv_conf) = report.place.map(|place| (place.netns, place.resolv_conf)).unzip();
+        let (netns, resolv_conf) = report.sandbox.map(|sandbox| (sandbox.netns, sandbox.resolv_conf)).unzip();
         Ok(PodStatus {
             summary,
             netns,
@@ -110,7 +83,7 @@ impl Board {
     }
 }
 
-impl Pages for Board {
+impl Pages for PodRegistry {
     fn metrics(&self) -> String {
         let pods = self.pods();
         let conditions = Family::<[(&str, String); 3], Gauge>::default();
@@ -121,25 +94,27 @@ impl Pages for Board {
         }
         let api_up = {
             let state = self.state();
-            state.listed && state.api_error.is_none()
+            state.synced && state.api_error.is_none()
         };
         let mut registry = Registry::with_prefix("twinat_node");
         registry.register("pod_condition", "Whether the pod's condition twinat/Programmed is true", conditions);
         registry.register("api_up", "Whether the API server is being watched", ConstGauge::new(i64::from(api_up)));
 
         let programmed = pods.iter().filter(|(pod, _)| pod.programmed && pod.reason != Reason::NotNeeded).count();
-        let ends = pods.iter().filter_map(|(PodSummary { pod, .. }, report)| {
+        let daemons = pods.iter().filter_map(|(PodSummary { pod, .. }, report)| {
             Some((pod.namespace.as_str(), pod.name.as_str(), report.observer.as_ref()?))
         });
-        let mut text = crate::metrics::of_node(ends, programmed);
+        let mut text = crate::metrics::of_node(daemons, programmed);
         prometheus_client::encoding::text::encode_registry(&mut text, &registry).expect("a string takes any text");
         text
     }
 
     fn faults(&self) -> Vec<String> {
         let mut state = self.state();
-        state.settled |= state.listed && state.pods.values().all(|report| report.borrow().is_some());
-        match (state.settled, state.listed) {
+        if state.synced && state.pods.values().all(|report| report.borrow().is_some()) {
+            state.ready = true;
+        }
+        match (state.ready, state.synced) {
             (true, _) => Vec::new(),
             (false, true) => vec!["the pods are being programmed".into()],
             (false, false) => vec![state.api_error.clone().unwrap_or_else(|| "waiting for the API server".into())],
@@ -163,4 +138,20 @@ impl Pages for Board {
         };
         json.map_err(|error| error.to_string())
     }
+}
+
+fn summarise(name: &PodName, report: &PodReport) -> Option<PodSummary> {
+    let PodState { programmed, reason, message, .. } = report.state.clone()?;
+    let snapshot = report.observer.as_ref().map(Observer::snapshot);
+    // The settings in force, or without a daemon those that the pod asks for.
+    let config = snapshot.as_ref().map(|snapshot| &snapshot.config).or(report.config.as_ref());
+    Some(PodSummary {
+        pod: name.clone(),
+        programmed,
+        reason,
+        message,
+        side: config.map(|config| config.settings.side),
+        plan_id: config.map(|config| config.settings.plan.id().to_string()),
+        peer: snapshot.as_ref().map(|snapshot| snapshot.peer.state),
+    })
 }

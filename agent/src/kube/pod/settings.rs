@@ -1,79 +1,49 @@
-//! What a pod's containers and annotation say about its end of the tunnel.
+//! A pod's settings, from its annotation, its containers' variables and its containers' names.
 
 use std::cell::RefCell;
 
 use nat_core::Side;
 use serde_saphyr::budget::{Budget, EnforcingPolicy, check_yaml_budget};
 
-use super::pod::{CONFIG_ANNOTATION, Pod};
-use crate::config::{Key, Origin, RawSettings, Value};
+use super::names::{API_SERVER_CONTAINER, CONFIG_ANNOTATION, VPN_SERVER_CONTAINER, VPN_SHOOT_CONTAINER_PREFIX};
+use super::object::Pod;
+use crate::config::{Key, Origin, RawSettings};
 use crate::daemon::Config;
 use crate::input::BadInput;
 
-/// The most in the annotation or in one variable: about 1,000 ranges. All pods share the agent's memory.
+/// The longest annotation or variable, which is room for about 1,000 ranges. There is a limit because all pods of a
+/// node share one agent's memory.
 const MAX_BYTES: usize = 16 << 10;
 
-/// Why a pod is never programmed. It holds for the pod's life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exemption {
-    HostNetwork,
-    /// Taking the namespace first would keep that container, and so the pod, from starting.
-    Sidecar,
-    HaServer,
-    NoVpnClient,
-}
-
-impl Exemption {
-    pub fn of(pod: &Pod) -> Option<Self> {
-        let is_ha = || values(pod, "IS_HA").any(|(_, value)| bool::parse(value) == Ok(true));
-        let cases = [
-            (Self::HostNetwork, pod.spec.host_network),
-            (Self::Sidecar, runs(pod, "twinat")),
-            (Self::HaServer, runs(pod, "vpn-seed-server") && is_ha()),
-            (Self::NoVpnClient, runs(pod, "kube-apiserver") && !runs_one_of(pod, "vpn-client")),
-        ];
-        cases.into_iter().find_map(|(exemption, applies)| applies.then_some(exemption))
-    }
-
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::HostNetwork => "it has hostNetwork, and the node's own network namespace is never programmed",
-            Self::Sidecar => "it has a twinat container of its own",
-            Self::HaServer => "an HA VPN server never translates",
-            Self::NoVpnClient => "a kube-apiserver without VPN clients never translates",
-        }
-    }
-}
-
-/// The annotation, over vpn2's variables, over the side that the containers' names imply.
+/// The annotation overrides vpn2's variables, which override the side that the containers' names imply.
 pub fn config(pod: &Pod) -> Result<Config, BadInput> {
-    let mut annotation = pod.annotation().map(annotation).unwrap_or_default();
+    let mut annotation = pod.config_annotation().map(from_annotation).unwrap_or_default();
     let keys: Vec<_> = annotation.entries().map(|(key, _)| key).collect();
     for key in keys.iter().filter(|key| key.is_process_wide()) {
         let fault = format!("{key} (in {CONFIG_ANNOTATION}): it belongs to the node agent, not to a pod; remove it");
         annotation = annotation.with_fault(fault);
     }
-    let raw = annotation.over(variables(pod, &keys)).over(side(pod));
-    match raw.has_ranges() {
-        true => Config::new(raw),
-        false => Err(BadInput::new(format!(
+    let raw = annotation.over(from_variables(pod, &keys)).over(from_container_names(pod));
+    if !raw.has_ranges() {
+        return Err(BadInput::new(format!(
             "no container has vpn2's variables; give the side and the ranges in the annotation {CONFIG_ANNOTATION}"
-        ))),
+        )));
     }
+    Config::new(raw)
 }
 
-/// The pod's own `KUBERNETES_SERVICE_HOST`, or else the cluster's.
+/// The pod's own `KUBERNETES_SERVICE_HOST`, or else that of this process, which is in the same cluster.
 pub fn api_server(pod: &Pod) -> Option<String> {
     const NAME: &str = "KUBERNETES_SERVICE_HOST";
-    values(pod, NAME).next().map(|(_, host)| host.into()).or_else(|| std::env::var(NAME).ok())
+    pod.variable_values(NAME).next().map(|(_, host)| host.into()).or_else(|| std::env::var(NAME).ok())
 }
 
-fn annotation(text: &str) -> RawSettings {
+fn from_annotation(text: &str) -> RawSettings {
     let refuse = |cause| RawSettings::unreadable(CONFIG_ANNOTATION, cause);
     if text.len() > MAX_BYTES {
         return refuse(too_long());
     }
-    // Aliases would multiply the size.
+    // With YAML aliases, a short text could expand far beyond the limit.
     let mut budget = Budget::default();
     budget.max_aliases = 0;
     match check_yaml_budget(text, budget, EnforcingPolicy::AllContent) {
@@ -87,27 +57,38 @@ fn too_long() -> String {
     format!("it is longer than the limit of {} KiB", MAX_BYTES >> 10)
 }
 
-/// A variable that cannot be known is a fault, unless the annotation replaces it: a plan without it would be wrong.
-fn variables(pod: &Pod, replaced: &[Key]) -> RawSettings {
+/// A variable whose value cannot be known is a fault, since a plan without it would be wrong. It is no fault if the
+/// annotation sets the same key, and so overrides it.
+fn from_variables(pod: &Pod, overridden: &[Key]) -> RawSettings {
     let faults = RefCell::new(Vec::new());
     let raw = RawSettings::from_vpn2(|name| {
-        let alone = RawSettings::from_vpn2(|other| (other == name).then(|| "true".into()));
-        let (key, _) = alone.entries().next()?;
-        let value = variable(pod, name).unwrap_or_else(|cause| {
-            let fault = format!("{name}: {cause}; give {key} in the annotation {CONFIG_ANNOTATION}");
-            faults.borrow_mut().extend((!replaced.contains(&key)).then_some(fault));
-            None
-        });
-        value.map(String::from)
+        let key = key_of_variable(name)?;
+        match variable(pod, name) {
+            Ok(value) => value.map(String::from),
+            Err(_) if overridden.contains(&key) => None,
+            Err(cause) => {
+                faults.borrow_mut().push(format!("{name}: {cause}; give {key} in the annotation {CONFIG_ANNOTATION}"));
+                None
+            }
+        }
     });
     faults.into_inner().into_iter().fold(raw, RawSettings::with_fault)
 }
 
+/// The key that one of vpn2's variables sets. It is found by reading an environment that has only this variable.
+fn key_of_variable(name: &str) -> Option<Key> {
+    let settings = RawSettings::from_vpn2(|other| (other == name).then(|| "true".into()));
+    settings.entries().next().map(|(key, _)| key)
+}
+
+/// The value on which all containers that set the variable agree. The error says why there is no usable value.
 fn variable<'a>(pod: &'a Pod, name: &'a str) -> Result<Option<&'a str>, String> {
-    if let Some(container) = pod.containers().find(|of| of.variable(name).is_some_and(|v| v.value_from.is_some())) {
-        return Err(format!("the container {} has it from valueFrom, which twinat does not read", container.name));
+    for container in pod.containers() {
+        if container.variable(name).is_some_and(|variable| variable.value_from.is_some()) {
+            return Err(format!("the container {} has it from valueFrom, which twinat does not read", container.name));
+        }
     }
-    let mut values = values(pod, name);
+    let mut values = pod.variable_values(name);
     let Some((first, value)) = values.next() else { return Ok(None) };
     match values.find(|&(_, other)| other != value) {
         Some((second, _)) => Err(format!("the containers {first} and {second} have different values")),
@@ -116,14 +97,10 @@ fn variable<'a>(pod: &'a Pod, name: &'a str) -> Result<Option<&'a str>, String> 
     }
 }
 
-/// Each container that sets the variable, with the value. Empty means unset.
-fn values<'a>(pod: &'a Pod, name: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-    let all = pod.containers().filter_map(move |of| Some((of.name.as_str(), of.variable(name)?.value.trim())));
-    all.filter(|(_, value)| !value.is_empty())
-}
-
-fn side(pod: &Pod) -> RawSettings {
-    let side = match (runs(pod, "vpn-seed-server") || runs(pod, "kube-apiserver"), runs_one_of(pod, "vpn-shoot")) {
+fn from_container_names(pod: &Pod) -> RawSettings {
+    let looks_like_seed = pod.has_container(VPN_SERVER_CONTAINER) || pod.has_container(API_SERVER_CONTAINER);
+    let looks_like_shoot = pod.has_container_with_prefix(VPN_SHOOT_CONTAINER_PREFIX);
+    let side = match (looks_like_seed, looks_like_shoot) {
         (true, false) => Some(Side::Seed),
         (false, true) => Some(Side::Shoot),
         _ => None,
@@ -133,20 +110,13 @@ fn side(pod: &Pod) -> RawSettings {
     raw
 }
 
-fn runs(pod: &Pod, name: &str) -> bool {
-    pod.containers().any(|container| container.name == name)
-}
-
-fn runs_one_of(pod: &Pod, prefix: &str) -> bool {
-    pod.containers().any(|container| container.name.starts_with(prefix))
-}
-
 #[cfg(test)]
 mod tests {
     use nat_core::{Compat, Topology};
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::kube::pod::Exemption;
 
     const RANGES: [(&str, &str); 2] = [("SEED_POD_NETWORK", "10.1.0.0/16"), ("SHOOT_POD_NETWORKS", "10.1.0.0/16")];
 

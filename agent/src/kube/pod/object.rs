@@ -1,87 +1,81 @@
-//! The few fields of a pod that the agent reads.
+//! The few fields of a pod that twinat reads.
+//!
+//! The node agent caches every pod of its node. With k8s-openapi's complete `Pod` that would take far more memory.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use serde::{Deserialize, Serialize};
 
-use super::api::{PodName, Reason};
-
-pub const ENABLED_LABEL: &str = "twinat/enabled";
-pub const CONFIG_ANNOTATION: &str = "twinat/config";
-pub const CONDITION: &str = "twinat/Programmed";
+use super::names::{CONDITION, CONFIG_ANNOTATION};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
-    pub metadata: ObjectMeta,
-    pub spec: Spec,
-    status: Status,
+    metadata: ObjectMeta,
+    pub spec: PodSpec,
+    status: ObservedState,
 }
 
 /// None of this changes in a pod's life.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Spec {
+pub struct PodSpec {
     pub host_network: bool,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
-    readiness_gates: Vec<Gate>,
+    readiness_gates: Vec<ReadinessGate>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Container {
     pub name: String,
-    env: Vec<Variable>,
+    env: Vec<EnvVar>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Variable {
+pub struct EnvVar {
     name: String,
-    pub value: String,
+    value: String,
     pub value_from: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Condition {
+pub struct PodCondition {
     r#type: String,
     status: String,
     reason: String,
-    pub message: String,
-    /// In the grace period: when that began.
+    message: String,
+    /// During the grace period, the time at which it began.
     pub last_probe_time: Option<Time>,
     pub last_transition_time: Option<Time>,
 }
 
 /// A pod's UID, which its cgroup is named after.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Uid(pub String);
+pub struct PodUid(pub String);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct ObservedState {
     phase: String,
-    conditions: Vec<Condition>,
+    conditions: Vec<PodCondition>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Gate {
+struct ReadinessGate {
     condition_type: String,
 }
 
 impl Pod {
-    pub fn uid(&self) -> Uid {
-        Uid(self.metadata.uid.clone().unwrap_or_default())
+    pub fn uid(&self) -> PodUid {
+        PodUid(self.metadata.uid.clone().unwrap_or_default())
     }
 
-    pub fn name(&self) -> PodName {
-        let ObjectMeta { namespace, name, .. } = &self.metadata;
-        PodName { namespace: namespace.clone().unwrap_or_default(), name: name.clone().unwrap_or_default() }
-    }
-
-    pub fn annotation(&self) -> Option<&str> {
+    /// The text of the annotation `twinat/config`.
+    pub fn config_annotation(&self) -> Option<&str> {
         Some(self.metadata.annotations.as_ref()?.get(CONFIG_ANNOTATION)?)
     }
 
@@ -89,7 +83,24 @@ impl Pod {
         self.spec.containers.iter().chain(&self.spec.init_containers)
     }
 
-    pub fn condition(&self) -> Option<&Condition> {
+    pub fn has_container(&self, name: &str) -> bool {
+        self.containers().any(|container| container.name == name)
+    }
+
+    pub fn has_container_with_prefix(&self, prefix: &str) -> bool {
+        self.containers().any(|container| container.name.starts_with(prefix))
+    }
+
+    /// The name of each container that sets the variable, and its value there. An empty value counts as unset.
+    pub fn variable_values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.containers().filter_map(move |container| {
+            let value = container.variable(name)?.value.trim();
+            (!value.is_empty()).then_some((container.name.as_str(), value))
+        })
+    }
+
+    /// The condition `twinat/Programmed`.
+    pub fn condition(&self) -> Option<&PodCondition> {
         self.status.conditions.iter().find(|condition| condition.r#type == CONDITION)
     }
 
@@ -97,38 +108,46 @@ impl Pod {
         self.spec.readiness_gates.iter().any(|gate| gate.condition_type == CONDITION)
     }
 
-    /// It will never run again.
+    /// Whether the pod has stopped for good.
     pub fn has_ended(&self) -> bool {
         matches!(&*self.status.phase, "Succeeded" | "Failed")
     }
 
-    /// Drops the bulk that is never read.
+    /// Drops the large parts that twinat never reads.
     pub fn trimmed(mut self) -> Pod {
         self.metadata.managed_fields = None;
-        self.metadata.annotations.iter_mut().for_each(|all| all.retain(|key, _| key == CONFIG_ANNOTATION));
+        if let Some(annotations) = &mut self.metadata.annotations {
+            annotations.retain(|key, _| key == CONFIG_ANNOTATION);
+        }
         self.status.conditions.retain(|condition| condition.r#type == CONDITION);
         self
     }
 }
 
 impl Container {
-    /// Of two with one name the kubelet takes the last.
-    pub fn variable(&self, name: &str) -> Option<&Variable> {
+    /// If two variables have the same name, the kubelet uses the last.
+    pub fn variable(&self, name: &str) -> Option<&EnvVar> {
         self.env.iter().rfind(|variable| variable.name == name)
     }
 }
 
-impl Condition {
-    pub fn new(is_true: bool, reason: Reason, message: String) -> Self {
+impl PodCondition {
+    pub fn new(is_true: bool, reason: impl ToString, message: String) -> Self {
         let status = if is_true { "True" } else { "False" }.into();
-        Condition { r#type: CONDITION.into(), status, reason: reason.to_string(), message, ..Condition::default() }
+        PodCondition {
+            r#type: CONDITION.into(),
+            status,
+            reason: reason.to_string(),
+            message,
+            ..PodCondition::default()
+        }
     }
 
     pub fn is_true(&self) -> bool {
         self.status == "True"
     }
 
-    pub fn is(&self, reason: Reason) -> bool {
+    pub fn has_reason(&self, reason: impl ToString) -> bool {
         self.reason == reason.to_string()
     }
 }
