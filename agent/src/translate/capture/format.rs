@@ -5,11 +5,8 @@
 
 use std::ops::Range;
 
+use super::errors::{Damage, MAX_INTERFACES, MAX_RECORD, Unreadable};
 use super::link::LinkLayer;
-
-/// libpcap's own limit for a block.
-const MAX_RECORD: usize = 16 << 20;
-const MAX_INTERFACES: usize = 65_536;
 
 const PCAP_HEADER: usize = 24;
 /// Offsets in a pcap file's header, and in the header of each of its records.
@@ -37,38 +34,6 @@ const INTERFACE_BLOCK: u32 = 1;
 const OBSOLETE_PACKET_BLOCK: u32 = 2;
 const SIMPLE_PACKET_BLOCK: u32 = 3;
 const ENHANCED_PACKET_BLOCK: u32 = 6;
-
-/// Why the input is no capture that can be rewritten.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unreadable {
-    #[error("it is empty")]
-    Empty,
-    #[error("it is neither pcap nor pcapng; for text, use --text")]
-    NotACapture,
-    #[error("it is compressed; unpack it through a pipe, as in `{0} -dc FILE | twinat translate --pcap - ...`")]
-    Compressed(&'static str),
-    #[error("its link type {0} is none of Ethernet, raw IP, loopback and Linux cooked; capture on the tunnel device")]
-    LinkType(u16),
-    #[error("its header is unusable: {0}")]
-    Header(Damage),
-}
-
-/// Why nothing can be read past some point.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Damage {
-    #[error("the file is truncated")]
-    Truncated,
-    #[error("a record claims {0} bytes, and the limit is {limit} MiB", limit = MAX_RECORD >> 20)]
-    TooLong(usize),
-    #[error("a block's lengths contradict each other")]
-    Lengths,
-    #[error("a section has no byte order mark, or is not of pcapng version 1")]
-    Section,
-    #[error("a packet names the interface {0}, which no block describes")]
-    NoSuchInterface(u32),
-    #[error("a section describes more than {MAX_INTERFACES} interfaces")]
-    TooManyInterfaces,
-}
 
 pub(super) enum CaptureFormat {
     Pcap { order: ByteOrder, record_header: usize, link: LinkLayer },

@@ -3,6 +3,7 @@
 //! Packets are rewritten where they lie in the read buffer, so the output differs from the input only in addresses
 //! and checksums.
 
+mod errors;
 mod format;
 mod link;
 mod summary;
@@ -11,8 +12,8 @@ use std::io::{Read, Write};
 
 use nat_core::Translator;
 
+pub use errors::{Damage, Unreadable};
 use format::CaptureFormat;
-pub use format::{Damage, Unreadable};
 pub use summary::{Skipped, Summary};
 
 use super::stream::{ReadBuffer, StreamError, write_and_flush};

@@ -6,7 +6,7 @@ use std::fmt;
 use nat_core::Malformed;
 use serde::{Serialize, Serializer};
 
-use super::format::Damage;
+use super::errors::Damage;
 
 /// What became of one packet.
 pub(super) enum PacketOutcome {
