@@ -3,9 +3,12 @@
 //! The table is recorded as `nft` lists it. `make test-upgrade` does the same with the released binary itself.
 
 use std::cell::LazyCell;
+use std::io::Read;
 
 use twinat_lab::recording::recorded;
 use twinat_lab::*;
+
+use crate::{items, json, run};
 
 const ROUTES_HEADING: &str = "# Routes\n";
 
@@ -36,6 +39,9 @@ fn adopt(name: &str, builder: LabBuilder, lock_mode: &str, targets: &[&str]) {
     }
     targets.iter().for_each(|target| proxy.assert_reaches_shoot(target));
     let open: Vec<_> = targets.iter().map(|target| Pulse::start(proxy.connect(target).unwrap())).collect();
+    let idle: Vec<_> = targets.iter().map(|target| proxy.connect(target).unwrap()).collect();
+    // In this one only the shoot sends data, so its packets reach the new rules first.
+    let mut download = Connection::over(proxy.tcp("10.96.0.1", DOWNLOAD_PORT).unwrap()).unwrap();
     let load = Load::tcp(proxy.clone(), "10.250.9.1");
 
     let mut agents = Vec::new();
@@ -45,15 +51,22 @@ fn adopt(name: &str, builder: LabBuilder, lock_mode: &str, targets: &[&str]) {
     }
     agents.iter().for_each(|agent| agent.wait_for_peer("agree"));
     open.iter().for_each(Pulse::assert_alive);
+    assert_still_receives(&mut download);
     load.wait_for_progress();
     load.finish().assert_all_reached("shoot");
     for agent in &agents {
         assert_eq!(agent.metrics().count("conntrack_deleted_total", &[]), 0);
     }
+    for connection in &idle {
+        let port = connection.stream.local_addr().unwrap().port();
+        let flows = json(&run(lab.seed(), "flows -o json"));
+        assert!(items(&flows).iter().any(|flow| flow["source"]["port"] == port), "no port {port} in {flows}");
+        connection.assert_alive();
+    }
     // The recorded table is unlocked. To lock it the agent must replace it, which resets the counters.
     if lock_mode == "off" {
         let seed_agent = agents.last().unwrap();
-        assert_eq!(seed_agent.metrics().count("connections_total", &[("class", "shoot-pods")]), 2);
+        assert_eq!(seed_agent.metrics().count("connections_total", &[("class", "shoot-pods")]), 3);
     }
 
     // All that was recorded is now the agent's own, so `cleanup` removes it.
@@ -63,6 +76,14 @@ fn adopt(name: &str, builder: LabBuilder, lock_mode: &str, targets: &[&str]) {
         assert_eq!((end.ruleset(), end.twinat_routes()), (String::new(), vec![]));
     }
     assert_eq!(proxy.who("10.100.23.42"), "seed-end");
+}
+
+/// Passes over what has arrived already, and waits for several more bytes.
+fn assert_still_receives(download: &mut Connection) {
+    download.stream.set_nonblocking(true).unwrap();
+    while download.stream.read(&mut [0; 4096]).is_ok_and(|length| length > 0) {}
+    download.stream.set_nonblocking(false).unwrap();
+    download.stream.read_exact(&mut [0; 10]).expect("the download goes on");
 }
 
 /// The shoot ends, then the first seed end.
