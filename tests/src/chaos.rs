@@ -31,7 +31,7 @@ pub struct Scenario {
     pub lock: bool,
     /// The number of faults.
     pub faults: u64,
-    /// Chooses the faults, their victims and their lengths.
+    /// Chooses the faults, the ends that they hit, and their lengths.
     pub seed: u64,
 }
 
@@ -56,7 +56,7 @@ pub enum Fault {
     DeleteDevice,
     /// A range is added, then removed.
     GoodReload,
-    /// The config file is spoiled, then restored.
+    /// The config file is made invalid, then restored.
     BadReload,
 }
 
@@ -89,7 +89,7 @@ pub struct Report {
     pub connections_broken: u64,
     /// The faults that damaged an unlocked table.
     pub windows: u64,
-    /// What got through those windows.
+    /// The traffic that went astray until those tables were repaired.
     pub strays: Strays,
     /// The longest time from the end of a fault until the lab had seen right rules and traffic everywhere.
     pub slowest_recovery: Duration,
@@ -117,10 +117,10 @@ impl Scenario {
         let mut run = Run::start(&lab, self);
         let mut deck = Vec::new();
         for number in 0..self.faults {
-            // Dealt from a deck, so that a short run meets every kind.
+            // Each kind of fault is used once before any repeats, so that a short run has them all.
             if deck.is_empty() {
                 deck.extend(Fault::ALL);
-                // A new process would hide a leak, so the agents live through the second half.
+                // A restart would hide a memory leak, so no agent is killed in the second half of the run.
                 deck.retain(|fault| *fault != Fault::KillAgent || number <= self.faults / 2);
                 run.random.shuffle(&mut deck);
             }
@@ -327,7 +327,7 @@ impl<'a> Run<'a> {
     fn check_resources(&mut self, what: &str) {
         for Member { end, agent, memory_kib, descriptors, .. } in &self.members {
             let memory = agent.memory_kib("VmRSS").saturating_sub(*memory_kib);
-            // A leak would still be there a moment later.
+            // A descriptor that is open only briefly is no leak, so take the lowest of several counts.
             let counts = (0..5).map(|_| agent.descriptors()).inspect(|_| sleep(Duration::from_millis(5)));
             let descriptors = counts.min().unwrap_or(0).saturating_sub(*descriptors);
             let flat = memory <= MEMORY_SLACK_KIB && descriptors <= DESCRIPTOR_SLACK;

@@ -12,7 +12,7 @@ pub enum Damage {
     Nft(String),
     /// An `nft` command in JSON.
     NftJson(Value),
-    /// Deletes the rule at this position in the table's listing. Handles would not outlast a repair.
+    /// Deletes the rule at this position in the table's listing. A repair would change its handle.
     DeleteRule(usize),
     /// Replaces the rule at this position, which leaves the number of rules as it was.
     ReplaceRule(usize),
@@ -76,7 +76,7 @@ impl Damage {
         }
     }
 
-    /// Flushing a set or map, deleting its first element, and adding a stranger.
+    /// Flushing a set or map, deleting its first element, and adding an element that does not belong.
     fn to_elements(kind: &str, set: &Value) -> Vec<Self> {
         let name = format!("inet twinat {}", text(&set["name"]));
         let edit = |verb: &str, element: Value| {

@@ -20,7 +20,7 @@ pub const ECHO_PORT: u16 = 7000;
 /// TCP: the host sends its [`Greeting`], then a byte every 10 ms until the client leaves.
 pub const DOWNLOAD_PORT: u16 = 7001;
 
-/// How often an idle connection looks whether its host has stopped.
+/// How often an idle connection checks whether its host has stopped.
 const IDLE_CHECK: Duration = Duration::from_millis(200);
 
 /// What a host says first.

@@ -142,7 +142,7 @@ impl Netns {
         self.try_nft(script).success()
     }
 
-    /// Runs an `nft` script as one transaction, whatever comes of it.
+    /// Runs an `nft` script as one transaction, and does not require it to succeed.
     #[track_caller]
     pub fn try_nft(&self, script: &str) -> Outcome {
         self.feed("nft -f -", &format!("{script}\n"))

@@ -1,6 +1,6 @@
 //! The ranges of a lab, and their aliases as gardener/vpn2 would choose them.
 //!
-//! The aliases are worked out here, apart from nat-core, so that the lab is a second opinion on the plan.
+//! The aliases are worked out here, apart from nat-core, so that the lab checks the plan independently.
 
 use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

@@ -27,7 +27,7 @@ impl Process {
     pub fn spawn(name: impl Into<String>, mut command: Command) -> Self {
         let log = anonymous_file();
         command.stdin(Stdio::null()).stdout(duplicate(&log)).stderr(duplicate(&log));
-        let child = spawn_from_lasting_thread(command);
+        let child = spawn_from_permanent_thread(command);
         Self { name: name.into(), pid: child.id(), child: Mutex::new(child), log }
     }
 
@@ -180,19 +180,19 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// The parent-death signal fires when the *thread* that forked ends, so one thread that never ends forks every daemon.
-fn spawn_from_lasting_thread(command: Command) -> Child {
-    type Order = (Command, Sender<Result<Child, String>>);
-    static ORDERS: LazyLock<Sender<Order>> = LazyLock::new(|| {
-        let (orders, queue) = mpsc::channel::<Order>();
+fn spawn_from_permanent_thread(command: Command) -> Child {
+    type Request = (Command, Sender<Result<Child, String>>);
+    static REQUESTS: LazyLock<Sender<Request>> = LazyLock::new(|| {
+        let (requests, queue) = mpsc::channel::<Request>();
         thread::spawn(move || {
             for (mut command, reply) in queue {
                 let _ = reply.send(command.spawn().map_err(|error| cannot_start(&command, &error)));
             }
         });
-        orders
+        requests
     });
     let (reply, result) = mpsc::channel();
-    ORDERS.send((command, reply)).expect("the spawning thread never ends");
+    REQUESTS.send((command, reply)).expect("the spawning thread never ends");
     result.recv().expect("the spawning thread always replies").unwrap_or_else(|message| panic!("{message}"))
 }
 

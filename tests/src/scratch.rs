@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 /// A temporary directory. No destructor runs after SIGKILL, so a small shell removes it when its stdin closes.
 pub struct Scratch {
     path: PathBuf,
-    janitor: Child,
+    cleaner: Child,
 }
 
 impl Scratch {
@@ -15,7 +15,7 @@ impl Scratch {
     pub fn new() -> Self {
         let path =
             tempfile::Builder::new().prefix("twinat-lab-").tempdir().expect("making a temporary directory").keep();
-        let janitor = Command::new("sh")
+        let cleaner = Command::new("sh")
             .args(["-c", r#"trap '' INT TERM HUP; read -r _; rm -rf -- "$0""#])
             .arg(&path)
             .stdin(Stdio::piped())
@@ -24,7 +24,7 @@ impl Scratch {
             .process_group(0)
             .spawn()
             .expect("starting sh");
-        Self { path, janitor }
+        Self { path, cleaner }
     }
 
     /// The directory.
@@ -51,6 +51,6 @@ impl Default for Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         // `wait` closes the shell's stdin first.
-        let _ = self.janitor.wait();
+        let _ = self.cleaner.wait();
     }
 }

@@ -20,7 +20,7 @@ pub fn scaled(duration: Duration) -> Duration {
 }
 
 /// How long to wait for something that must happen. Only a failing test waits this long. It is shorter than the
-/// agent's resync interval, so that the backstop cannot hide a missed event.
+/// agent's resync interval, so that the periodic resync cannot hide a missed event.
 pub fn patience() -> Duration {
     scaled(Duration::from_secs(20))
 }

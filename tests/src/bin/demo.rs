@@ -17,7 +17,12 @@ fn main() {
 
     println!("\n3. Without twinat\n");
     let proxy = lab.seed().proxy();
-    tell("The proxy", &proxy.ask(TARGET).expect("dialling without twinat"), "seed-end", "the wrong host, its own");
+    print_answer(
+        "The proxy",
+        &proxy.ask(TARGET).expect("dialling without twinat"),
+        "seed-end",
+        "the wrong host, its own",
+    );
 
     println!("\n4. With `twinat run` at both ends\n");
     let agents = lab.start_agents();
@@ -28,19 +33,24 @@ fn main() {
     ];
     let connection = proxy.connect(TARGET).expect("dialling through twinat");
     connection.echo(1_000_000).expect("echoing a megabyte");
-    tell("The proxy", &connection.greeting, "shoot", "the right host");
-    tell("Another process", &lab.seed().client().ask(TARGET).expect("dialling in the seed"), "seed-end", "as before");
+    print_answer("The proxy", &connection.greeting, "shoot", "the right host");
+    print_answer(
+        "Another process",
+        &lab.seed().client().ask(TARGET).expect("dialling in the seed"),
+        "seed-end",
+        "as before",
+    );
 
     println!("\n5. The proxy's first packet at each hop\n");
     let socket = &connection.stream;
-    for (place, witness, capture) in &mut hops {
+    for (place, source, capture) in &mut hops {
         let (from, to) = match capture {
             Some((capture, device)) => first_segment(capture, device),
             None => {
                 [socket.local_addr(), socket.peer_addr()].map(|end| end.expect("an open socket").to_string()).into()
             }
         };
-        println!("   {place:<7} {from:<20} -> {to:<18} {witness}");
+        println!("   {place:<7} {from:<20} -> {to:<18} {source}");
     }
 
     println!("\n6. The seed agent's /metrics\n");
@@ -51,9 +61,9 @@ fn main() {
     }
 }
 
-fn tell(who: &str, greeting: &Greeting, expected: &str, verdict: &str) {
+fn print_answer(who: &str, greeting: &Greeting, expected: &str, comment: &str) {
     assert_eq!(greeting.host, expected, "{who} reached an unexpected host");
-    println!("   {who} dials {TARGET}. \"{}\" answers, and sees {}: {verdict}.", greeting.host, greeting.peer);
+    println!("   {who} dials {TARGET}. \"{}\" answers, and sees {}: {comment}.", greeting.host, greeting.peer);
 }
 
 fn first_segment(capture: &mut Capture, device: &str) -> (String, String) {

@@ -18,9 +18,9 @@ const ADMIN_TOKEN: &str = "lab";
 
 /// etcd and kube-apiserver with RBAC, in a namespace of their own. Clones refer to the same cluster.
 #[derive(Clone)]
-pub struct Cluster(Arc<Parts>);
+pub struct Cluster(Arc<ControlPlane>);
 
-struct Parts {
+struct ControlPlane {
     server: Mutex<Option<Process>>,
     _etcd: Process,
     netns: Netns,
@@ -47,7 +47,7 @@ impl Cluster {
         let mut etcd = netns.command(tool("etcd"));
         etcd.args(["--data-dir=etcd", "--unsafe-no-fsync"]).current_dir(folder.path());
         let _etcd = Process::spawn("etcd", etcd);
-        let cluster = Self(Arc::new(Parts { server: Mutex::new(None), _etcd, netns, folder, hosts: 1.into() }));
+        let cluster = Self(Arc::new(ControlPlane { server: Mutex::new(None), _etcd, netns, folder, hosts: 1.into() }));
         cluster.0.folder.write("admin", cluster.kubeconfig(ADMIN_TOKEN));
         cluster.start_api_server();
         cluster
@@ -85,7 +85,7 @@ impl Cluster {
         self.try_kubectl(line, "").success()
     }
 
-    /// Runs kubectl with `input` on stdin, whatever comes of it.
+    /// Runs kubectl with `input` on stdin, and does not require it to succeed.
     #[track_caller]
     pub fn try_kubectl(&self, line: &str, input: &str) -> Outcome {
         Outcome::of(self.client("kubectl", line.split_whitespace()), input)
@@ -97,7 +97,7 @@ impl Cluster {
         serde_json::from_str(&self.kubectl(&format!("{line} -o json"))).expect("kubectl prints JSON")
     }
 
-    /// Runs helm as the administrator in the chart's folder, whatever comes of it.
+    /// Runs helm as the administrator in the chart's folder, and does not require it to succeed.
     #[track_caller]
     pub fn helm<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Outcome {
         let mut command = self.client("helm", args);

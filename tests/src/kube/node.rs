@@ -33,7 +33,7 @@ pub struct Task {
 /// A cgroup below this process's own. A shell removes it when its stdin closes, as for [`Scratch`].
 struct Cgroups {
     root: PathBuf,
-    janitor: Child,
+    cleaner: Child,
 }
 
 impl Node {
@@ -140,15 +140,15 @@ impl Cgroups {
         fs::create_dir(&root).unwrap_or_else(|error| panic!("the lab cannot make {}: {error}", root.display()));
         let script = r#"trap '' INT TERM HUP; read -r _
             for _ in $(seq 100); do find "$0" -depth -type d -delete && exit; sleep 0.1; done"#;
-        let mut janitor = Command::new("sh");
-        janitor.args(["-c", script]).arg(&root).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        Self { janitor: janitor.process_group(0).spawn().expect("starting sh"), root }
+        let mut cleaner = Command::new("sh");
+        cleaner.args(["-c", script]).arg(&root).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Self { cleaner: cleaner.process_group(0).spawn().expect("starting sh"), root }
     }
 }
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        _ = self.janitor.wait();
+        _ = self.cleaner.wait();
     }
 }
 
