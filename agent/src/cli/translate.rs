@@ -124,7 +124,8 @@ fn parse_address(word: &str) -> Option<IpAddr> {
     word.parse().ok().or_else(|| with_port(word)).or_else(dotted)
 }
 
-/// An address can be a real one of the seed, a real one of the shoot, or an alias. There is a row for each that applies.
+/// An address can be a real one of the seed, a real one of the shoot, or an alias. There is a row for each that
+/// applies.
 fn meanings<'a>(translator: &Translator, input: &'a str, address: IpAddr) -> Vec<AddressRow<'a>> {
     let IpAddr::V4(address) = address else { return Vec::new() };
     let aliases = [

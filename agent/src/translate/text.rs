@@ -1,7 +1,7 @@
 //! Replaces aliases with real addresses in any text.
 //!
-//! The filter looks for runs of numbers joined by single dots. Four numbers are an address. Five are an address and a port, as
-//! tcpdump prints them. More are something else, such as an OID. A letter may come right before a run, because
+//! The filter looks for runs of numbers joined by single dots. Four numbers are an address. Five are an address and a
+//! port, as tcpdump prints them. More are something else, such as an OID. A letter may come right before a run, because
 //! colour codes and JSON's escapes end in a letter.
 //!
 //! The scan is written out because a regex cannot look behind a match or say that it needs more of the stream.
@@ -53,8 +53,8 @@ pub fn filter(translator: &Translator, input: impl Read, mut output: impl Write)
             is_first = false;
             filtered.looks_like_utf16 = matches!(text, [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..]);
         }
-        // Digits and dots at the very end may be the start of an address whose rest has not arrived. Only runs that start
-        // before `settled` are judged in this round.
+        // Digits and dots at the very end may be the start of an address whose rest has not arrived. Only runs that
+        // start before `settled` are judged in this round.
         let unfinished = text.iter().rev().take(LOOK_AHEAD).take_while(|&&byte| byte == b'.' || byte.is_ascii_digit());
         let settled = if more { text.len() - unfinished.count() } else { text.len() };
 

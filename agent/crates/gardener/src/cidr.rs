@@ -205,8 +205,8 @@ impl FreeSpace {
             };
             let net = IpNet::new(address, length).ok()?;
             match self.taken.range(..=net.broadcast()).next_back().filter(|&(_, &last)| last >= address) {
-                // Skip the used range or the candidate, whichever ends later. Both are prefixes, so the address after it
-                // is a valid start for a range of this length.
+                // Skip the used range or the candidate, whichever ends later. Both are prefixes, so the address after
+                // it is a valid start for a range of this length.
                 Some((_, &last)) => *next = bits(last.max(net.broadcast())).saturating_add(1),
                 None => {
                     self.taken.insert(address, net.broadcast());

@@ -2,8 +2,8 @@
 //! nothing.
 //!
 //! A [`LandscapeBuilder`] parses manifests into a [`Landscape`]: shoots and seeds whose values remember where they were
-//! written. [`check`] applies the rules to a landscape, and [`plan_request`] turns one shoot and its seed into the input
-//! of an address plan.
+//! written. [`check`] applies the rules to a landscape, and [`plan_request`] turns one shoot and its seed into the
+//! input of an address plan.
 //!
 //! ```
 //! use twinat_gardener::{LandscapeBuilder, Rule, check};

@@ -1,6 +1,7 @@
 //! Where in the manifests a value was written.
 
-/// A stretch of a file. `start` and `end` are byte offsets. Lines and columns count from 1; line 0 means the whole file.
+/// A stretch of a file. `start` and `end` are byte offsets. Lines and columns count from 1; line 0 means the whole
+/// file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     pub start: usize,

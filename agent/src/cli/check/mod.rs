@@ -143,7 +143,8 @@ impl Args {
 }
 
 fn print(report: &CheckReport, format: CheckFormat) -> io::Result<()> {
-    // Only text has colours. The other formats bypass the stream that strips colours, since it also drops DEL characters.
+    // Only text has colours. The other formats bypass the stream that strips colours, since it also drops DEL
+    // characters.
     let stream: Box<dyn Write> =
         if format == CheckFormat::Text { Box::new(output::stdout()) } else { Box::new(io::stdout().lock()) };
     let mut out = BufWriter::new(stream);

@@ -50,7 +50,8 @@ pub struct PodStatus {
     pub summary: PodSummary,
     /// `None` while the pod has no process.
     pub netns: Option<PodNetns>,
-    /// The `nameserver` lines of the pod's `resolv.conf`. Like `api_server`, these must never be routed into the tunnel.
+    /// The `nameserver` lines of the pod's `resolv.conf`. Like `api_server`, these must never be routed into the
+    /// tunnel.
     pub resolv_conf: String,
     pub api_server: Option<String>,
     /// `None` while no reconciler runs for the pod; the summary says why.

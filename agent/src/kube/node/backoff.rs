@@ -1,6 +1,7 @@
 //! The delay before a retry.
 //!
-//! kube's backoff is made for streams of watch events. The pods' tasks need one too, with jitter that stays below the limit.
+//! kube's backoff is made for streams of watch events. The pods' tasks need one too, with jitter that stays below the
+//! limit.
 
 use std::time::Duration;
 

@@ -41,7 +41,8 @@ pub enum WatchEvent<K> {
 impl Cluster {
     /// From `KUBECONFIG` or `~/.kube/config`, or else the pod's service account. It sends nothing yet.
     pub async fn connect() -> anyhow::Result<Self> {
-        // `infer` falls back to the service account. A broken `KUBECONFIG` must not lead to some other cluster that way.
+        // `infer` falls back to the service account. A broken `KUBECONFIG` must not lead to some other cluster that
+        // way.
         let config = if std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty()) {
             kube::Config::from_kubeconfig(&Default::default()).await.map_err(|error| describe(&error))
         } else {

@@ -87,7 +87,8 @@ impl SandboxResolver {
             }
             last.as_ref().and_then(|scan| scan.pods.get(pod).cloned()).ok_or(SandboxError::NoProcess)??
         };
-        // The pause container may have no `resolv.conf`. This process is in the same cluster, so its own is the best guess.
+        // The pause container may have no `resolv.conf`. This process is in the same cluster, so its own is the best
+        // guess.
         let own = || fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
         blocking(move || Sandbox { netns, resolv_conf: resolv_conf(netns.pid).unwrap_or_else(|_| own()) }).await
     }

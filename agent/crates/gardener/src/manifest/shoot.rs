@@ -153,8 +153,8 @@ impl Shoot {
         }
         let cni = self.cni.value.as_deref();
         let Some(networks) = &self.networks else { return true };
-        // Gardener's admission writes the setting into each new shoot, with the provider's default. If an exported shoot
-        // still lacks it, the controllers take the overlay to be on.
+        // Gardener's admission writes the setting into each new shoot, with the provider's default. If an exported
+        // shoot still lacks it, the controllers take the overlay to be on.
         match networks.cloud {
             // Azure leaves the setting out for Calico, and switches Calico's backend off instead.
             Cloud::Azure => self.exported && cni != Some("calico"),

@@ -224,7 +224,8 @@ struct ReadyObject<'k> {
 
 /// Whether `node`, whose ancestors are `open`, is a document or an item of the outermost list.
 fn ready_object<'o>(open: &'o [OpenCollection], node: &Node) -> Option<ReadyObject<'o>> {
-    /// How many of a list's first keys are searched for `kind`. The search runs once for each item, so it must be short.
+    /// How many of a list's first keys are searched for `kind`. The search runs once for each item, so it must be
+    /// short.
     const KEYS_SEARCHED: usize = 8;
     match open {
         [] | [OpenCollection { is_map: false, .. }] => Some(ReadyObject { implied_kind: None }),

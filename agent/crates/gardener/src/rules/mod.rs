@@ -1,4 +1,5 @@
-//! The rules, grouped by what they look at: one cluster, a shoot and its seed, many shoots, an older version, the cloud.
+//! The rules, grouped by what they look at: one cluster, a shoot and its seed, many shoots, an older version, the
+//! cloud.
 
 mod all;
 mod byo;
