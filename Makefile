@@ -47,11 +47,13 @@ demo: lab ## Watch 10.100.23.42 reach the other 10.100.23.42
 demo-ha: lab ## Watch a connection outlive its VPN server
 	@$(AS_ROOT) $(TARGET_DIR)/debug/demo-ha
 
-# `--all-targets` leaves out the test targets that `make test` does not run, and `--test '*'` adds them.
+# `--all-targets` leaves out the test targets that `make test` does not run. `--test '*'` has them, but is
+# ignored beside `--all-targets`, so clippy runs twice.
 lint: build-deps ## Check the formatting, and run clippy
 	$(CARGO) fmt --all --check
 	$(CARGO) fmt --check --manifest-path tests/fuzz/Cargo.toml
-	$(CARGO) clippy --locked --workspace --all-targets --test '*' -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --workspace --test '*' -- -D warnings
 
 test: deps promtool ## Run the tests that need no Kubernetes, or those whose name holds TEST
 	$(CARGO) build --locked --workspace --all-targets
