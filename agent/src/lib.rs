@@ -1,19 +1,16 @@
-//! The twinat agent. The binary is the product: this library has no stable interface.
+//! The twinat agent. The binary is the product: this library has no stable interface, and exports only what the tests
+//! and the fuzz targets need. docs/how-it-works.md shows how the modules fit together.
 
 pub mod cli;
 pub mod config;
-pub mod daemon;
-pub mod desired;
-pub mod doctor;
-pub mod firewall;
-pub mod flows;
+mod daemon;
+mod dataplane;
+mod doctor;
 pub mod input;
-pub mod kernel;
-pub mod kube;
-pub mod metrics;
-pub mod network;
-pub mod paths;
+pub mod intent;
+mod kube;
 pub mod peer;
+pub mod profile;
 pub mod status;
 mod text;
 pub mod translate;

@@ -1,4 +1,4 @@
-//! What an agent says about itself: the JSON of `/status`.
+//! What an agent says about itself: the JSON of `/status`. Its fields are a promise to users.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -6,11 +6,6 @@ use std::net::IpAddr;
 use ipnet::Ipv4Net;
 use nat_core::{Class, ClassRange, Mapping, Overlap, Plan, Side, Topology};
 use serde::{Deserialize, Serialize};
-
-use crate::config::LockMode;
-use crate::desired::DropReason;
-use crate::kernel::conntrack;
-use crate::network::Link;
 
 /// The state of one end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,7 +28,7 @@ pub struct Status {
     pub reload_error: Option<String>,
     pub peer: PeerReport,
     pub paths: Vec<PathReport>,
-    /// HA shoot end: the way back to each seed end.
+    /// HA shoot end: the route back to each seed end.
     pub learned: Vec<LearnedReport>,
     #[serde(flatten)]
     pub readings: Readings,
@@ -56,6 +51,16 @@ pub struct PlanReport {
 pub struct LockReport {
     pub mode: LockMode,
     pub held: bool,
+}
+
+/// Whether the kernel is to refuse other programs' changes to the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LockMode {
+    /// Where the kernel can.
+    Auto,
+    Require,
+    Off,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,9 +107,11 @@ pub struct PeerEnd {
 pub struct Conflict {
     pub alias: Ipv4Net,
     /// What the seed end takes them for.
-    pub seed: Ipv4Net,
+    #[serde(rename = "seed")]
+    pub at_caller: Ipv4Net,
     /// What the shoot end takes them for.
-    pub shoot: Ipv4Net,
+    #[serde(rename = "shoot")]
+    pub at_callee: Ipv4Net,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -130,12 +137,12 @@ pub struct Readings {
     pub connections: Vec<ConnectionCount>,
     pub drops: BTreeMap<DropReason, u64>,
     pub tunnels: Vec<TunnelReport>,
-    pub conntrack: Option<conntrack::Usage>,
+    pub conntrack: Option<ConntrackUsage>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConnectionCount {
-    pub class: Class,
+    pub class: String,
     /// `None` where a plan is so large that connections are counted by class.
     pub real: Option<Ipv4Net>,
     pub total: u64,
@@ -148,6 +155,26 @@ pub struct TunnelReport {
     pub mtu: u32,
     pub received_bytes: u64,
     pub sent_bytes: u64,
+}
+
+/// How full the conntrack table is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ConntrackUsage {
+    pub entries: u32,
+    pub limit: u32,
+}
+
+/// Why the rules dropped a packet. Each reason is a named counter in the table, and a label value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DropReason {
+    UnmappedAlias,
+    UnmappedSource,
+    FromTunnel,
+    AliasLeak,
+    Untracked,
+    Untranslated,
+    Mismatch,
 }
 
 impl PlanReport {
@@ -165,9 +192,27 @@ impl PlanReport {
     }
 }
 
-impl From<Link> for TunnelReport {
-    fn from(Link { name, running, mtu, received_bytes, sent_bytes, .. }: Link) -> Self {
-        TunnelReport { device: name, up: running, mtu, received_bytes, sent_bytes }
+impl DropReason {
+    pub const ALL: [DropReason; 7] = [
+        Self::UnmappedAlias,
+        Self::UnmappedSource,
+        Self::FromTunnel,
+        Self::AliasLeak,
+        Self::Untracked,
+        Self::Untranslated,
+        Self::Mismatch,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::UnmappedAlias => "unmapped-alias",
+            Self::UnmappedSource => "unmapped-source",
+            Self::FromTunnel => "from-tunnel",
+            Self::AliasLeak => "alias-leak",
+            Self::Untracked => "untracked",
+            Self::Untranslated => "untranslated",
+            Self::Mismatch => "mismatch",
+        }
     }
 }
 
@@ -191,6 +236,6 @@ impl PeerState {
 
 impl std::fmt::Display for Conflict {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} is {} at the seed end, but {} at the shoot end", self.alias, self.seed, self.shoot)
+        write!(f, "{} is {} at the seed end, but {} at the shoot end", self.alias, self.at_caller, self.at_callee)
     }
 }

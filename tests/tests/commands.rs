@@ -190,3 +190,20 @@ fn json_logs_are_one_object_a_line() {
         );
     }
 }
+
+#[test]
+fn once_removes_a_learned_route_whose_address_has_become_the_shoots_own() {
+    let shoot = Bare::new(Side::Shoot, &Networks::disjoint());
+    let _tun = shoot.tun();
+    let ha = |networks: &Networks| {
+        shoot.agent().change(|settings| settings.networks(networks)).set("topology", "ha").set("tunnel", "tun0")
+    };
+    let seed_pod = Networks::disjoint().seed_mappings()[0].real.hosts().nth(77).unwrap();
+    shoot.ip(&format!("route add {seed_pod} dev tun0 proto 241 metric 241"));
+    let is_routed = || shoot.twinat_routes().iter().any(|route| route.starts_with(&format!("{seed_pod} ")));
+
+    ha(&Networks::disjoint()).once().success();
+    assert!(is_routed());
+    ha(&Networks::overlapping()).once().success();
+    assert!(!is_routed());
+}

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use crate::cli::output::{Format, print_json, stdout};
 use crate::daemon::{self, Removed};
-use crate::kernel::Claim;
+use crate::dataplane::Claim;
 
 const EXAMPLES: &str = "\
 Examples:

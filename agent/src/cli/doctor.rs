@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::subject::{Subject, unkept};
+use super::subject::{Subject, not_programmed};
 use crate::cli::client::AgentArgs;
 use crate::cli::output::{self, Format};
 use crate::config::SettingsArgs;
 use crate::doctor::Grade;
-use crate::doctor::{self, Case, Check, Report};
+use crate::doctor::{self, Check, Report, Request};
 use crate::kube::node::api::Reason;
 
 const EXAMPLES: &str = "\
@@ -47,14 +47,15 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let subject = Subject::find(&args.agent, &args.settings.raw())?;
-    let (settings, overlaid) = (subject.settings(&args.settings)?, subject.overlaid_settings(&args.settings)?);
+    let config = subject.config(&args.settings)?;
+    let overlaid = subject.overlaid_config(&args.settings)?;
     subject.enter()?;
     let at_fault = |reason| !matches!(reason, Reason::Programmed | Reason::GracePeriod);
-    let report = doctor::examine(&Case {
+    let report = doctor::examine(&Request {
         status: subject.status.as_ref().map_err(String::as_str),
-        pod_fault: subject.pod.as_ref().filter(|pod| at_fault(pod.reason)).map(unkept),
-        settings: settings.as_ref(),
-        overlaid: overlaid.as_ref(),
+        pod_fault: subject.pod.as_ref().filter(|pod| at_fault(pod.reason)).map(not_programmed),
+        intent: config.as_ref().map(|config| &*config.intent),
+        overlaid: overlaid.as_ref().map(|config| &*config.intent),
         essential: &subject.essential,
         target: args.target.map(|target| (target, args.timeout)),
     })?;
@@ -68,7 +69,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let width = report.checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
     for Check { name, status, detail, remedy } in &report.checks {
-        let (style, mut labels) = (output::style(*status), (status.name(), *name));
+        let style = output::style(*status);
+        // Only the first line has the status and the name beside it.
+        let mut labels = (status.name(), name.as_str());
         for line in detail.lines() {
             let (status, name) = std::mem::take(&mut labels);
             writeln!(out, "{style}{status:4}{style:#}  {name:width$}  {line}")?;

@@ -6,15 +6,15 @@ use std::process::ExitCode;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
-use nat_core::{Class, Plan};
+use nat_core::Class;
+use twinat_netlink::conntrack::Conntrack;
+use twinat_netlink::route::Network;
 
 use super::subject::Subject;
 use crate::cli::client::AgentArgs;
 use crate::cli::output::Format;
 use crate::config::SettingsArgs;
-use crate::desired::TUNNEL_MARK;
-use crate::flows::{Crossing, Decoder};
-use crate::kernel::conntrack::Conntrack;
+use crate::intent::{Classifier, Crossing, Host, Intent, TUNNEL_MARK};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,16 +58,16 @@ struct Printer<W> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let subject = Subject::find(&args.agent, &args.settings.raw())?;
-    let settings = subject.required_settings(&args.settings)?;
+    let intent = subject.required_config(&args.settings)?.intent;
     subject.enter()?;
-    let decoder = Decoder::new(&settings.plan, settings.side);
-    let mut printer =
-        Printer::new(BufWriter::with_capacity(64 << 10, io::stdout().lock()), args.output, &settings.plan);
+    // What an address stands for does not depend on the namespace's devices and routes.
+    let classifier = Classifier::new(&Host::new(&intent, &Network::default(), &[]));
+    let mut printer = Printer::new(BufWriter::with_capacity(64 << 10, io::stdout().lock()), args.output, &intent);
     let mut printed = Ok(());
     Conntrack::open()?.for_each(TUNNEL_MARK, |entry| {
         if printed.is_ok() {
-            let crossing = decoder.decode(&entry.flow);
-            printed = if args.admit(&crossing) { printer.print(&crossing) } else { Ok(()) };
+            let crossing = classifier.crossing(&entry.flow);
+            printed = if args.selects(&crossing) { printer.print(&crossing) } else { Ok(()) };
         }
     })?;
     printed.and_then(|()| printer.finish())?;
@@ -75,9 +75,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Args {
-    fn admit(&self, crossing: &Crossing) -> bool {
+    fn selects(&self, crossing: &Crossing<'_>) -> bool {
         let of_class = match crossing.class {
-            Some(class) => self.class.is_empty() || self.class.contains(&class),
+            Some(class) => self.class.is_empty() || self.class.iter().any(|wanted| wanted.name() == class),
             None => self.class.is_empty() && (self.all || !self.address.is_empty()),
         };
         of_class && (self.address.is_empty() || self.address.iter().any(|net| crossing.touches(net)))
@@ -85,12 +85,11 @@ impl Args {
 }
 
 impl<W: Write> Printer<W> {
-    fn new(out: W, format: Format, plan: &Plan) -> Self {
-        let has_ipv6 = plan.ranges().iter().any(|range| range.cidr.addr().is_ipv6());
-        Printer { out, format, width: if has_ipv6 { 34 } else { "255.255.255.255:65535".len() }, count: 0 }
+    fn new(out: W, format: Format, intent: &Intent) -> Self {
+        Printer { out, format, width: if intent.has_ipv6() { 34 } else { "255.255.255.255:65535".len() }, count: 0 }
     }
 
-    fn print(&mut self, crossing: &Crossing) -> io::Result<()> {
+    fn print(&mut self, crossing: &Crossing<'_>) -> io::Result<()> {
         self.count += 1;
         if self.format == Format::Json {
             self.out.write_all(if self.count == 1 { b"[\n" } else { b",\n" })?;
@@ -100,7 +99,7 @@ impl<W: Write> Printer<W> {
             self.row(["PROTO", "STATE", "CLASS", "SOURCE", "DESTINATION", "SOURCE-ALIAS", "DESTINATION-ALIAS"])?;
         }
         let Crossing { protocol, state, class, source: from, destination: to } = *crossing;
-        let (protocol, class) = (protocol.to_string(), class.map_or("-", Class::name));
+        let (protocol, class) = (protocol.to_string(), class.unwrap_or("-"));
         let [from_real, to_real] = [from, to].map(|end| cell(end.real, end.port));
         let [from_alias, to_alias] = [from, to].map(|end| cell(end.alias, end.alias_port));
         self.row([&protocol, state, class, &from_real, &to_real, &from_alias, &to_alias])

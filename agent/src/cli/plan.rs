@@ -10,8 +10,9 @@ use nat_core::{Class, Plan, Side};
 
 use crate::cli::output::{print_json, stdout, table};
 use crate::config::{Key, Origin, Planned, RawSettings, SettingsArgs};
-use crate::desired::Ruleset;
+use crate::dataplane::rules;
 use crate::input::BadInput;
+use crate::profile::Config;
 use crate::status::PlanReport;
 
 const EXAMPLES: &str = "\
@@ -79,9 +80,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             String::new()
         }
         Format::Nft => {
-            let settings = raw.settings()?;
-            warn(&settings.plan);
-            Ruleset::new(&settings, &[]).to_string()
+            let config = Config::new(raw)?;
+            warn(&config.settings.shared.plan);
+            rules::desired(&config.intent, &[]).to_string()
         }
         Format::Openvpn => {
             let (Planned { plan, .. }, side) = raw.plan_for_side()?;

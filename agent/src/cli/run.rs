@@ -11,9 +11,9 @@ use tracing::{error, info};
 use crate::cli::logging;
 use crate::config::{LogFormat, RawSettings, SettingsArgs};
 use crate::daemon::watch::ConfigFile;
-use crate::daemon::{self, Agent, Config, Observer, essential, http};
-use crate::kernel::Claim;
-use crate::metrics;
+use crate::daemon::{self, Agent, Observer, essential, http, metrics};
+use crate::dataplane::Claim;
+use crate::profile::Config;
 use crate::text::escape;
 
 const EXAMPLES: &str = "\
@@ -39,8 +39,8 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (file, raw) = args.settings.config().map(ConfigFile::open).unzip();
     let config = Config::new(args.settings.raw_with(raw.unwrap_or_default()))?;
-    let format = config.settings.log_format;
-    logging::init(format, config.settings.log_level);
+    let format = config.settings.process.log_format;
+    logging::init(format, config.settings.process.log_level);
 
     let ran = Claim::take().map_err(anyhow::Error::from).and_then(|claim| match args.once {
         true => once(&claim, config),
@@ -69,12 +69,14 @@ fn once(claim: &Claim, config: Config) -> anyhow::Result<()> {
 async fn keep(claim: Claim, config: Config, args: &SettingsArgs, mut file: Option<ConfigFile>) -> anyhow::Result<()> {
     let [mut hangup, mut terminate, mut interrupt] =
         [signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-    let listener = http::bind(config.settings.listen)?;
+    let listener = http::bind(config.settings.process.listen)?;
     let agent = Agent::start(claim, config, essential::own())?;
     let mut observer = agent.observer();
     let mut server = std::pin::pin!(http::serve(listener, Arc::new(agent.observer())));
     let reload = |file: RawSettings| agent.reconfigure(Config::new(args.raw_with(file)));
-    file.iter_mut().for_each(ConfigFile::watch);
+    if let Some(file) = &mut file {
+        file.watch();
+    }
 
     loop {
         tell_systemd(&observer.snapshot().faults);

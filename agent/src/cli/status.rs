@@ -6,15 +6,16 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
+use bytesize::ByteSize;
 use nat_core::Class;
 
-use super::subject::{explain, listener, unkept};
+use super::subject::{explain, listener, not_programmed};
 use crate::cli::client::{AgentArgs, Answer};
 use crate::cli::output::{self, Format, Labelled};
-use crate::config::{LockMode, SettingsArgs};
+use crate::config::SettingsArgs;
 use crate::doctor::Grade;
 use crate::kube::node::api::{Mode, NodeStatus, PodStatus, PodSummary, Reason};
-use crate::status::{PeerState, Status};
+use crate::status::{LockMode, PeerState, Status};
 use crate::text::escape;
 
 const EXAMPLES: &str = "\
@@ -97,9 +98,8 @@ fn show_pod(screen: &mut Labelled<impl Write>, pod: &PodStatus, rows: usize) -> 
     let summary = &pod.summary;
     match summary.programmed {
         true => screen.plain("Pod", [format!("{} ({})", summary.pod, summary.reason)])?,
-        false => {
-            screen.graded("Pod", [(if pod_is_fine(summary) { Grade::Warn } else { Grade::Fail }, unkept(summary))])?
-        }
+        false => screen
+            .graded("Pod", [(if pod_is_fine(summary) { Grade::Warn } else { Grade::Fail }, not_programmed(summary))])?,
     }
     pod.status.as_ref().map_or(Ok(()), |status| show_end(screen, status, rows))
 }
@@ -116,7 +116,7 @@ fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> 
     let reload = status.reload_error.iter().map(|error| format!("the latest settings are not in force: {error}"));
     let warnings = reload.chain(status.warnings.iter().chain(&plan.warnings).cloned());
     screen.graded("Warnings", warnings.take(rows).map(|warning| (Grade::Warn, warning)))?;
-    show_ways(screen, status, rows)?;
+    show_routing(screen, status, rows)?;
     show_peer(screen, status)?;
 
     let lock = match (status.lock.held, status.lock.mode) {
@@ -138,14 +138,14 @@ fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> 
 }
 
 fn show_readiness(screen: &mut Labelled<impl Write>, ready: bool, faults: &[String]) -> io::Result<()> {
-    let verdict = if ready { (Grade::Ok, "yes") } else { (Grade::Fail, "no") };
-    screen.graded("Ready", [verdict].into_iter().chain(faults.iter().map(|fault| (Grade::Fail, fault.as_str()))))
+    let answer = if ready { (Grade::Ok, "yes") } else { (Grade::Fail, "no") };
+    screen.graded("Ready", [answer].into_iter().chain(faults.iter().map(|fault| (Grade::Fail, fault.as_str()))))
 }
 
-fn show_ways(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> io::Result<()> {
+fn show_routing(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> io::Result<()> {
     let tunnels = status.readings.tunnels.iter().map(|tunnel| match tunnel.up {
         true => {
-            let (received, sent) = (size(tunnel.received_bytes), size(tunnel.sent_bytes));
+            let (received, sent) = (ByteSize(tunnel.received_bytes), ByteSize(tunnel.sent_bytes));
             (Grade::Ok, format!("{} up, MTU {}, {received} in, {sent} out", tunnel.device, tunnel.mtu))
         }
         false => (Grade::Fail, format!("{} {}", tunnel.device, if tunnel.mtu == 0 { "missing" } else { "down" })),
@@ -159,9 +159,9 @@ fn show_ways(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) ->
         (if path.up { Grade::Ok } else { Grade::Fail }, line)
     });
     screen.graded("Paths", paths)?;
-    let learned = status.learned.iter().take(rows).map(|way| {
-        let via = way.next_hop.map(|hop| format!(" via {hop}")).unwrap_or_default();
-        format!("{}{via} dev {}", way.address, way.device)
+    let learned = status.learned.iter().take(rows).map(|route| {
+        let via = route.next_hop.map(|hop| format!(" via {hop}")).unwrap_or_default();
+        format!("{}{via} dev {}", route.address, route.device)
     });
     screen.plain("Ways back", learned)
 }
@@ -189,13 +189,13 @@ fn show_peer(screen: &mut Labelled<impl Write>, status: &Status) -> io::Result<(
 /// The mappings with their connections or, where nothing is translated, the ranges.
 fn mappings(status: &Status, most: usize) -> String {
     let counts = &status.readings.connections;
-    let totals: BTreeMap<_, _> = counts.iter().map(|count| ((count.class, count.real), count.total)).collect();
+    let totals: BTreeMap<_, _> = counts.iter().map(|count| ((count.class.as_str(), count.real), count.total)).collect();
     let (table, all) = if status.plan.translate {
         let mut mappings: Vec<_> = status
             .plan
             .mappings
             .iter()
-            .map(|mapping| (mapping, totals.get(&(mapping.class, Some(mapping.real)))))
+            .map(|mapping| (mapping, totals.get(&(mapping.class.name(), Some(mapping.real)))))
             .collect();
         if mappings.len() > most {
             mappings.sort_by_key(|&(mapping, total)| (mapping.class != Class::SeedPods, Reverse(total)));
@@ -206,8 +206,9 @@ fn mappings(status: &Status, most: usize) -> String {
         });
         // A large plan counts connections by class.
         let classes = counts.iter().filter(|count| count.real.is_none()).map(|count| {
-            let pool = status.plan.pools.get(&count.class).map(ToString::to_string).unwrap_or_default();
-            [count.class.to_string(), "all".into(), pool, count.total.to_string()]
+            let pool = status.plan.pools.iter().find(|(class, _)| class.name() == count.class);
+            let pool = pool.map(|(_, pool)| pool.to_string()).unwrap_or_default();
+            [count.class.clone(), "all".into(), pool, count.total.to_string()]
         });
         (output::table(["CLASS", "REAL", "ALIAS", "CONNECTIONS"], rows.chain(classes)), mappings.len())
     } else {
@@ -223,11 +224,4 @@ fn mappings(status: &Status, most: usize) -> String {
 fn ago(time: f64) -> String {
     let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64() - time;
     format!("{} ago", humantime::format_duration(Duration::from_secs(seconds as u64)))
-}
-
-fn size(bytes: u64) -> String {
-    match bytes.max(1).ilog2() / 10 {
-        0 => format!("{bytes} B"),
-        step => format!("{:.1} {}iB", bytes as f64 / 1024f64.powi(step as i32), &"KMGTPE"[step as usize - 1..][..1]),
-    }
 }

@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use anyhow::Context;
 
 use crate::cli::client::{self, AgentArgs, Answer};
-use crate::config::{Key, RawSettings, Settings, SettingsArgs};
+use crate::config::{Key, RawSettings, SettingsArgs};
 use crate::daemon::essential;
-use crate::desired::EssentialAddress;
 use crate::input::BadInput;
+use crate::intent::EssentialAddress;
 use crate::kube::node::api::{PodNetns, PodStatus, PodSummary};
+use crate::profile::Config;
 use crate::status::Status;
 
 /// The end that a command was pointed at.
@@ -36,7 +37,7 @@ impl Subject {
             Ok(Answer::Pod(pod)) => {
                 let essential = essential::from(&pod.resolv_conf, pod.api_server.as_deref());
                 let PodStatus { summary, netns, status, .. } = *pod;
-                Ok(Subject { status: status.ok_or_else(|| unkept(&summary)), pod: Some(summary), essential, netns })
+                Ok(Subject { status: status.ok_or_else(|| not_programmed(&summary)), pod: Some(summary), essential, netns })
             }
             Err(error) if agent.pod.is_some() => Err(explain(error)),
             Err(error) => Ok(here(Err(error.to_string()))),
@@ -46,24 +47,24 @@ impl Subject {
     /// With `--pod`, moves this thread into the pod's network namespace.
     pub fn enter(&self) -> anyhow::Result<()> {
         let Some(pod) = &self.pod else { return Ok(()) };
-        let netns = self.netns.with_context(|| unkept(pod))?;
+        let netns = self.netns.with_context(|| not_programmed(pod))?;
         crate::kube::node::netns::enter(netns).with_context(|| format!("cannot enter the pod {}", pod.pod))
     }
 
     /// The agent's settings, since those are in force. Without an agent, the ones that are given, if any are.
-    pub fn settings(&self, args: &SettingsArgs) -> anyhow::Result<Option<Settings>> {
+    pub fn config(&self, args: &SettingsArgs) -> anyhow::Result<Option<Config>> {
         match (self.agents_raw(), args.raw()) {
-            (Some(raw), _) => raw.settings().map(Some).map_err(|BadInput(faults)| {
+            (Some(raw), _) => Config::new(raw).map(Some).map_err(|BadInput(faults)| {
                 anyhow::anyhow!("this twinat cannot use the agent's settings: {}", faults.join("; "))
             }),
-            (None, raw) if raw.has_ranges() => Ok(Some(raw.settings()?)),
+            (None, raw) if raw.has_ranges() => Ok(Some(Config::new(raw)?)),
             (None, _) => Ok(None),
         }
     }
 
-    /// Like [`Subject::settings`], for a command that cannot do without.
-    pub fn required_settings(&self, args: &SettingsArgs) -> anyhow::Result<Settings> {
-        self.settings(args)?.ok_or_else(|| {
+    /// Like [`Subject::config`], for a command that cannot do without.
+    pub fn required_config(&self, args: &SettingsArgs) -> anyhow::Result<Config> {
+        self.config(args)?.ok_or_else(|| {
             let cause = self.status.as_ref().err().map_or("", String::as_str);
             let remedy = "give --seed-pods and a shoot range, or --config, or the agent's address with --agent";
             BadInput::new(format!("no ranges are given, and {cause}; {remedy}")).into()
@@ -71,9 +72,9 @@ impl Subject {
     }
 
     /// What the given settings would make of the agent's, if there is an agent.
-    pub fn overlaid_settings(&self, args: &SettingsArgs) -> Result<Option<Settings>, BadInput> {
+    pub fn overlaid_config(&self, args: &SettingsArgs) -> Result<Option<Config>, BadInput> {
         let file = || args.config().map(RawSettings::from_file).unwrap_or_default();
-        self.agents_raw().map(|agents| args.raw_with(file().over(agents)).settings()).transpose()
+        self.agents_raw().map(|agents| Config::new(args.raw_with(file().over(agents)))).transpose()
     }
 
     fn agents_raw(&self) -> Option<RawSettings> {
@@ -97,6 +98,7 @@ pub fn explain(error: client::Error) -> anyhow::Error {
     }
 }
 
-pub fn unkept(pod: &PodSummary) -> String {
+/// Says why the node agent has not programmed a pod.
+pub fn not_programmed(pod: &PodSummary) -> String {
     format!("the pod {} is not programmed ({}: {})", pod.pod, pod.reason, pod.message)
 }

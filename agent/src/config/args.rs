@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint};
 
 use super::keys::{GROUPS, Shape, specs};
-use super::{Origin, RawSettings};
+use super::raw::{Origin, RawSettings};
 
 /// Flatten this into a command that takes settings.
 #[derive(Clone, Debug, Default)]

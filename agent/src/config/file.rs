@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::keys::{Key, Shape, specs};
-use super::{Origin, RawSettings};
+use super::raw::{Origin, RawSettings};
 use crate::input::{ReadError, read_text};
 
 /// Room for the most ranges that a plan may have, all pinned, several times over.
@@ -118,7 +118,7 @@ fn words(key: Key, value: Value) -> Option<Vec<String>> {
     }
 }
 
-/// What looks right in an editor, and makes the parser complain of something else.
+/// Finds mistakes that look right in an editor, and for which the parser's own message would mislead.
 fn lookalike(text: &str) -> Option<String> {
     (1..).zip(text.lines()).find_map(|(number, line)| match line.split('#').next()?.trim_start_matches([' ', '\t']) {
         code if code.starts_with("//") => Some(format!("line {number} starts with //; a comment starts with #")),

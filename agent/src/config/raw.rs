@@ -89,7 +89,7 @@ impl RawSettings {
         let mut words = Vec::new();
         for value in values {
             let parts = value.as_ref().split(|c| is_list && matches!(c, ',' | '\n')).map(str::trim);
-            // One past the limit shows that it was passed.
+            // One word more than the limit is kept, so that the check of the limit can fail later.
             let room = MAX_RANGES + 1 - words.len();
             words.extend(parts.filter(|part| !part.is_empty()).take(room).map(String::from));
             if words.len() > MAX_RANGES {
@@ -111,7 +111,8 @@ impl RawSettings {
         self
     }
 
-    /// The same settings, for use where they come from a file. The default of `compat` depends on their origin.
+    /// The same settings, ready to be written to a file. `compat` is spelled out, because its default depends on where
+    /// the ranges came from.
     pub fn portable(&self, compat: Compat) -> RawSettings {
         let mut raw = self.clone();
         raw.set(Key::Compat, Origin::Flag, [compat.to_string()]);

@@ -7,13 +7,15 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use nat_core::{Class, Compat, MAX_RANGES, Plan, Problem, ProblemKind, Request, Side, Subject, Topology};
+use twinat_netlink::nft::{DevicePattern, Sender};
 
-use super::values::Value;
-use super::{
-    DevicePattern, Key, LockMode, LogFormat, MAX_PATHS, OnMismatch, Origin, PathSpec, Peers, Planned, Proxy,
-    RawSettings, RouteMode, Settings,
-};
+use super::keys::Key;
+use super::raw::{Origin, RawSettings};
+use super::settings::{DaemonSettings, EndSettings, PeerSettings, Planned, ProcessSettings, Settings, SharedSettings};
+use super::values::{LogFormat, RouteMode, Value};
 use crate::input::BadInput;
+use crate::intent::{EchoTiming, MAX_PATHS, OnMismatch, Path, PeerAddresses, Probing};
+use crate::status::LockMode;
 
 /// The group that Gardener runs Envoy with.
 const ENVOY_GID: u32 = 31415;
@@ -25,7 +27,7 @@ impl RawSettings {
     pub fn plan(&self) -> Result<Planned, BadInput> {
         let mut reader = Reader { raw: self, faults: self.faults.clone() };
         let (request, plan) = reader.plan();
-        reader.end(&request, plan.clone(), false);
+        reader.settings(&request, plan.clone(), false);
         reader.finish(plan.map(|plan| Planned { request, plan }))
     }
 
@@ -34,7 +36,7 @@ impl RawSettings {
         let mut reader = Reader { raw: self, faults: self.faults.clone() };
         let (request, plan) = reader.plan();
         reader.require_side();
-        let side = reader.end(&request, plan.clone(), false).map(|settings| settings.side);
+        let side = reader.settings(&request, plan.clone(), false).map(|settings| settings.end.side);
         reader.finish(plan.map(|plan| Planned { request, plan }).zip(side))
     }
 
@@ -43,11 +45,12 @@ impl RawSettings {
         let mut reader = Reader { raw: self, faults: self.faults.clone() };
         let (request, plan) = reader.plan();
         reader.require_side();
-        let settings = reader.end(&request, plan, true);
+        let settings = reader.settings(&request, plan, true);
         reader.finish(settings)
     }
 }
 
+/// Reads one setting after another. A bad one is noted in `faults`, and reading goes on.
 struct Reader<'a> {
     raw: &'a RawSettings,
     faults: Vec<String>,
@@ -83,73 +86,80 @@ impl Reader<'_> {
         }
     }
 
-    fn end(&mut self, request: &Request, plan: Option<Plan>, required: bool) -> Option<Settings> {
-        let required = required && !self.raw.incomplete;
+    /// Checks every setting besides those of the plan. With `required`, what an agent needs must be there.
+    fn settings(&mut self, request: &Request, plan: Option<Plan>, required: bool) -> Option<Settings> {
         let side = self.one(Key::Side);
         let paths = self.paths(side);
-        let tunnels = self.tunnels(request, &paths, required);
-        let seconds = Duration::from_secs;
-        let millis = Duration::from_millis;
+        let tunnels = self.tunnels(request, &paths, required && !self.raw.incomplete);
         let proxy = self.proxy();
-        let peers = self.peers();
+        let addresses = self.peers();
         let routes = self.one(Key::Routes).unwrap_or(RouteMode::Manage);
         let mss = self.within(Key::Mss, 88..=65495u32).map(|mss| mss as u16);
-        let path_interval = self.within(Key::PathInterval, millis(10)..=seconds(60)).unwrap_or(millis(100));
-        let path_misses = self.within(Key::PathMisses, 1..=1000).unwrap_or(3);
-        let learn_timeout = self.within(Key::LearnTimeout, seconds(2)..=seconds(604_800)).unwrap_or(seconds(600));
-        let probe_port = self.within(Key::ProbePort, 1..=65535u32).unwrap_or(9471) as u16;
-        let on_mismatch = self.one(Key::OnMismatch).unwrap_or(OnMismatch::Drop);
-        let lock = self.one(Key::LockTable).unwrap_or(LockMode::Auto);
-        let resync_interval = self.within(Key::ResyncInterval, millis(100)..=seconds(86_400)).unwrap_or(seconds(30));
-        let set_sysctls = self.one(Key::SetSysctls).unwrap_or(false);
-        let listen = self.one(Key::Listen).unwrap_or(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), 9470));
-        let log_format = self.one(Key::LogFormat).unwrap_or(LogFormat::Text);
-        let log_level = self.one(Key::LogLevel).unwrap_or(tracing::Level::INFO);
+        let peer = self.peer_settings(paths, addresses);
+        let daemon = self.daemon_settings();
+        let process = self.process_settings();
         Some(Settings {
-            side: side?,
-            plan: plan?,
-            topology: request.topology,
-            compat: request.compat,
-            tunnels,
-            routes,
-            mss,
-            proxy,
-            paths,
-            path_interval,
-            path_misses,
-            learn_timeout,
-            peers,
-            probe_port,
-            on_mismatch,
-            lock,
-            resync_interval,
-            set_sysctls,
-            listen,
-            log_format,
-            log_level,
+            shared: SharedSettings { plan: plan?, topology: request.topology, compat: request.compat },
+            end: EndSettings { side: side?, tunnels, routes, mss, proxy },
+            peer,
+            daemon,
+            process,
         })
     }
 
-    fn paths(&mut self, side: Option<Side>) -> Vec<PathSpec> {
-        let paths: Vec<PathSpec> = self.few(Key::Path);
+    fn peer_settings(&mut self, paths: Vec<Path>, addresses: PeerAddresses) -> PeerSettings {
+        PeerSettings {
+            paths,
+            echoes: EchoTiming {
+                interval: self.within(Key::PathInterval, millis(10)..=seconds(60)).unwrap_or(millis(100)),
+                misses: self.within(Key::PathMisses, 1..=1000).unwrap_or(3),
+            },
+            learn_timeout: self.within(Key::LearnTimeout, seconds(2)..=seconds(604_800)).unwrap_or(seconds(600)),
+            probing: Probing {
+                port: self.within(Key::ProbePort, 1..=65535u32).unwrap_or(9471) as u16,
+                addresses,
+                on_mismatch: self.one(Key::OnMismatch).unwrap_or(OnMismatch::Drop),
+            },
+        }
+    }
+
+    fn daemon_settings(&mut self) -> DaemonSettings {
+        DaemonSettings {
+            lock: self.one(Key::LockTable).unwrap_or(LockMode::Auto),
+            resync_interval: self.within(Key::ResyncInterval, millis(100)..=seconds(86_400)).unwrap_or(seconds(30)),
+            set_sysctls: self.one(Key::SetSysctls).unwrap_or(false),
+        }
+    }
+
+    fn process_settings(&mut self) -> ProcessSettings {
+        ProcessSettings {
+            listen: self.one(Key::Listen).unwrap_or(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), 9470)),
+            log_format: self.one(Key::LogFormat).unwrap_or(LogFormat::Text),
+            log_level: self.one(Key::LogLevel).unwrap_or(tracing::Level::INFO),
+        }
+    }
+
+    fn paths(&mut self, side: Option<Side>) -> Vec<Path> {
+        let paths: Vec<Path> = self.few(Key::Path);
         if side == Some(Side::Shoot) && !paths.is_empty() {
             self.refuse(Key::Path, "", "only the seed end has paths; name the shoot end's devices with --tunnel");
         }
         paths
     }
 
-    fn tunnels(&mut self, request: &Request, paths: &[PathSpec], required: bool) -> Vec<DevicePattern> {
+    fn tunnels(&mut self, request: &Request, paths: &[Path], required: bool) -> Vec<DevicePattern> {
         let mut tunnels: Vec<DevicePattern> = self.few(Key::Tunnel);
-        // A path that were no tunnel would be an unguarded way in.
+        // A path's device always counts as a tunnel. Otherwise no rule would guard what comes in by it.
         for path in paths {
             if !tunnels.iter().any(|tunnel| tunnel.matches(path.device.stem())) {
                 tunnels.push(path.device.clone());
             }
         }
         if !self.is_set(Key::Tunnel) && !self.is_set(Key::Path) {
+            let device = |name: &str| name.parse().expect("a valid device name");
             match (request.topology, request.compat) {
-                (Topology::NonHa, _) => tunnels.push(DevicePattern::fixed("tun0")),
-                (Topology::Ha, Compat::Vpn2) => tunnels.push(DevicePattern::fixed("bond0*")),
+                (Topology::NonHa, _) => tunnels.push(device("tun0")),
+                (Topology::Ha, Compat::Vpn2) => tunnels.push(device("bond0*")),
                 (Topology::Ha, Compat::None) if required => {
                     let remedy = "name the devices, as in --tunnel tap0 --tunnel tap1, or give --path at the seed end";
                     self.refuse(Key::Tunnel, "", format!("HA has no default device; {remedy}"));
@@ -160,21 +170,21 @@ impl Reader<'_> {
         tunnels
     }
 
-    fn proxy(&mut self) -> Vec<Proxy> {
-        let mut proxy: Vec<_> = self.few(Key::ProxyGid).into_iter().map(Proxy::Gid).collect();
-        proxy.extend(self.few(Key::ProxyUid).into_iter().map(Proxy::Uid));
-        proxy.extend(self.few(Key::ProxyMark).into_iter().map(Proxy::Mark));
-        if proxy.contains(&Proxy::Mark(0)) {
+    fn proxy(&mut self) -> Vec<Sender> {
+        let mut proxy: Vec<_> = self.few(Key::ProxyGid).into_iter().map(Sender::Gid).collect();
+        proxy.extend(self.few(Key::ProxyUid).into_iter().map(Sender::Uid));
+        proxy.extend(self.few(Key::ProxyMark).into_iter().map(Sender::Mark));
+        if proxy.contains(&Sender::Mark(0)) {
             self.refuse(Key::ProxyMark, "0", "every unmarked packet has it; choose another mark");
         }
-        if proxy.is_empty() { vec![Proxy::Gid(ENVOY_GID)] } else { proxy }
+        if proxy.is_empty() { vec![Sender::Gid(ENVOY_GID)] } else { proxy }
     }
 
-    fn peers(&mut self) -> Peers {
+    fn peers(&mut self) -> PeerAddresses {
         match self.raw.entries.get(&Key::Peer).map(|entry| &entry.values[..]) {
-            None => Peers::Guess,
-            Some([word]) if word.eq_ignore_ascii_case("none") => Peers::None,
-            Some(_) => Peers::At(self.few::<IpAddr>(Key::Peer)),
+            None => PeerAddresses::Guess,
+            Some([word]) if word.eq_ignore_ascii_case("none") => PeerAddresses::None,
+            Some(_) => PeerAddresses::At(self.few::<IpAddr>(Key::Peer)),
         }
     }
 
@@ -206,6 +216,7 @@ impl Reader<'_> {
         distinct
     }
 
+    /// The last value that was given.
     fn one<T: Value>(&mut self, key: Key) -> Option<T> {
         self.list(key).pop()
     }
@@ -259,4 +270,12 @@ impl Reader<'_> {
         }
         value.filter(|_| self.faults.is_empty()).ok_or(BadInput(self.faults))
     }
+}
+
+fn seconds(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+fn millis(millis: u64) -> Duration {
+    Duration::from_millis(millis)
 }

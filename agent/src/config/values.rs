@@ -1,28 +1,19 @@
 //! The types of single settings, and how each is read from text.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::{IpNet, Ipv4Net};
 use nat_core::{Class, Compat, Range, Side, Topology, Translate};
-use serde::{Deserialize, Serialize};
+use twinat_netlink::nft::{DevicePattern, InvalidDevice};
+
+use crate::intent::{OnMismatch, Path};
+use crate::status::LockMode;
 
 /// Something that one word of a setting can be.
 pub trait Value: Sized {
     /// The error gives the cause and the remedy.
     fn parse(text: &str) -> Result<Self, String>;
-}
-
-/// A device name, or with a trailing `*` the start of one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct DevicePattern(String);
-
-/// One way from the seed end to a shoot end.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PathSpec {
-    pub device: DevicePattern,
-    pub next_hop: Option<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,87 +22,37 @@ pub enum RouteMode {
     Leave,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnMismatch {
-    Drop,
-    Warn,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum LockMode {
-    Auto,
-    Require,
-    Off,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,
 }
 
-impl DevicePattern {
-    /// For names that are known to be valid.
-    pub(crate) fn fixed(pattern: &'static str) -> Self {
-        DevicePattern(pattern.into())
-    }
-
-    /// The name without its `*`.
-    pub fn stem(&self) -> &str {
-        self.0.trim_end_matches('*')
-    }
-
-    pub fn is_wildcard(&self) -> bool {
-        self.0.ends_with('*')
-    }
-
-    pub fn matches(&self, name: &str) -> bool {
-        if self.is_wildcard() { name.starts_with(self.stem()) } else { name == self.0 }
-    }
-}
-
-impl fmt::Display for DevicePattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl fmt::Display for PathSpec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.next_hop {
-            Some(next_hop) => write!(f, "{}@{next_hop}", self.device),
-            None => self.device.fmt(f),
-        }
-    }
-}
-
 impl Value for DevicePattern {
     fn parse(text: &str) -> Result<Self, String> {
-        let pattern = DevicePattern(text.into());
-        let stem = text.strip_suffix('*').unwrap_or(text);
+        const REMEDY: &str = "name the VPN's device, such as tun0";
         if let Some(stem) = text.strip_suffix('+') {
-            Err(format!("+ is iptables' wildcard; write {stem}*"))
-        } else if pattern.matches("lo") {
-            Err("it would make loopback a tunnel; name the VPN's device, such as tun0".into())
-        } else if !(1..=15).contains(&stem.len()) {
-            Err("a device name has 1 to 15 characters; name the VPN's device, such as tun0".into())
-        } else if !stem.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
-            Err("not a device name; use letters, digits, - _ . and at most a * at the end".into())
-        } else {
-            Ok(pattern)
+            return Err(format!("+ is iptables' wildcard; write {stem}*"));
         }
+        let is_wildcard = text.ends_with('*');
+        if text == "lo" || is_wildcard && "lo".starts_with(text.trim_end_matches('*')) {
+            return Err(format!("it would make loopback a tunnel; {REMEDY}"));
+        }
+        text.parse().map_err(|cause| match cause {
+            InvalidDevice::Length => format!("{cause}; {REMEDY}"),
+            InvalidDevice::Characters => cause.to_string(),
+        })
     }
 }
 
-impl Value for PathSpec {
+impl Value for Path {
     fn parse(text: &str) -> Result<Self, String> {
-        let (device, next_hop) = text.split_once('@').map_or((text, None), |(device, hop)| (device, Some(hop.trim())));
+        let (device, gateway) = text.split_once('@').map_or((text, None), |(device, hop)| (device, Some(hop.trim())));
         let device = DevicePattern::parse(device.trim())?;
         if device.is_wildcard() {
             return Err("a path goes over one device; remove the *".into());
         }
-        Ok(PathSpec { device, next_hop: next_hop.map(IpAddr::parse).transpose()? })
+        Ok(Path { device, gateway: gateway.map(IpAddr::parse).transpose()? })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::desired::EssentialAddress;
+use crate::intent::EssentialAddress;
 
 /// Those of this process.
 pub fn own() -> Vec<EssentialAddress> {

@@ -17,7 +17,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-/// One more connection ends the oldest, so that idle clients cannot lock a probe out.
+/// At this limit a new connection closes the oldest one, so that idle clients cannot lock a probe out.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const REQUEST_TIME: Duration = Duration::from_secs(5);
@@ -69,16 +69,18 @@ pub async fn serve(listener: std::net::TcpListener, pages: Arc<dyn Pages>) -> st
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        if connections.len() == MAX_CONNECTIONS {
-            connections.pop_front().inspect(JoinHandle::abort);
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
         }
-        connections.push_back(tokio::spawn(converse(stream, pages.clone())));
-        // The connections that are accepted get their turn before any more are.
+        connections.push_back(tokio::spawn(serve_connection(stream, pages.clone())));
+        // Serve the connections that are open before accepting more.
         tokio::task::yield_now().await;
     }
 }
 
-async fn converse(stream: TcpStream, pages: Arc<dyn Pages>) {
+async fn serve_connection(stream: TcpStream, pages: Arc<dyn Pages>) {
     let service = hyper::service::service_fn(|request| {
         std::future::ready(Ok::<_, Infallible>(respond(&*pages, request.method(), request.uri())))
     });

@@ -1,75 +1,35 @@
 //! What an agent shows of itself to other threads.
 
-use std::collections::BTreeMap;
 use std::sync::{Mutex, Weak};
-use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
+use twinat_netlink::conntrack::Conntrack;
+use twinat_netlink::route::{Link, Rtnl};
 
-use super::{Config, Trigger};
-use crate::config::Settings;
-use crate::desired::counted;
-use crate::kernel::conntrack::Conntrack;
-use crate::kernel::nft::{Nft, Object};
-use crate::kernel::{Error, Rtnl};
-use crate::status::{
-    ConnectionCount, LearnedReport, LockReport, PathReport, PeerReport, PlanReport, Readings, Repair, Status,
-    TunnelReport,
-};
-
-/// The upper bounds of the reconcile histogram, in seconds.
-pub const DURATION_BUCKETS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 2.5, f64::INFINITY];
-
-/// An agent's state at the end of its last round.
-#[derive(Clone, Debug)]
-pub struct Snapshot {
-    pub config: Config,
-    /// Why it is not ready.
-    pub faults: Vec<String>,
-    pub warnings: Vec<String>,
-    pub locked: bool,
-    pub peer: PeerReport,
-    pub paths: Vec<PathReport>,
-    pub learned: Vec<LearnedReport>,
-    pub conntrack_deleted: u64,
-    pub stats: Stats,
-}
-
-/// What an agent has done since it started.
-#[derive(Clone, Debug, Default)]
-pub struct Stats {
-    /// By trigger, and by whether they succeeded.
-    pub reconciles: BTreeMap<(Trigger, bool), u64>,
-    /// How many reconciles fell into each of `DURATION_BUCKETS`.
-    pub durations: [u64; DURATION_BUCKETS.len()],
-    pub total_duration: Duration,
-    /// Seconds since 1970.
-    pub last_success: Option<f64>,
-    pub repairs: BTreeMap<Object, u64>,
-    pub last_repair: Option<Repair>,
-    pub reloads: u64,
-    pub failed_reloads: u64,
-    /// Why the latest settings are not in force.
-    pub reload_error: Option<String>,
-}
+use super::snapshot::Snapshot;
+use crate::dataplane::routes::ROUTE_PROTOCOL;
+use crate::dataplane::rules::connection_series;
+use crate::dataplane::{Error, TableClient};
+use crate::intent::Intent;
+use crate::status::{ConnectionCount, ConntrackUsage, LockReport, PlanReport, Readings, Status, TunnelReport};
 
 /// Watches an agent from any thread, in any namespace.
 #[derive(Clone)]
 pub struct Observer {
     snapshot: watch::Receiver<Snapshot>,
-    gauges: Weak<Mutex<Gauges>>,
+    counters: Weak<Mutex<CounterReader>>,
 }
 
-/// Sockets for reading the kernel's counters, so that a scrape never waits for the agent, nor the agent for a scrape.
-pub(super) struct Gauges {
-    nft: Nft,
+/// Reads the kernel's counters over sockets of its own, so that a scrape and the agent never wait for each other.
+pub(super) struct CounterReader {
+    table: TableClient,
     rtnl: Rtnl,
     conntrack: Conntrack,
 }
 
 impl Observer {
-    pub(super) fn new(snapshot: watch::Receiver<Snapshot>, gauges: Weak<Mutex<Gauges>>) -> Self {
-        Observer { snapshot, gauges }
+    pub(super) fn new(snapshot: watch::Receiver<Snapshot>, counters: Weak<Mutex<CounterReader>>) -> Self {
+        Observer { snapshot, counters }
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -77,25 +37,26 @@ impl Observer {
     }
 
     /// The snapshot, and the kernel's counters as they are now. What cannot be read is left out.
-    pub fn read(&self) -> (Snapshot, Readings) {
+    pub(super) fn read(&self) -> (Snapshot, Readings) {
         let snapshot = self.snapshot();
-        let gauges = self.gauges.upgrade();
-        let readings = gauges.and_then(|gauges| Some(gauges.lock().ok()?.read(&snapshot.config.settings)));
+        let counters = self.counters.upgrade();
+        let readings = counters.and_then(|counters| Some(counters.lock().ok()?.read(&snapshot.config.intent)));
         (snapshot, readings.unwrap_or_default())
     }
 
     pub fn status(&self) -> Status {
         let (Snapshot { config, faults, warnings, locked, peer, paths, learned, stats, .. }, readings) = self.read();
+        let shared = &config.settings.shared;
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
-            side: config.settings.side,
-            topology: config.settings.topology,
+            side: config.settings.end.side,
+            topology: shared.topology,
             ready: faults.is_empty(),
             faults,
             warnings,
-            plan: PlanReport::new(&config.settings.plan),
-            settings: config.raw.portable(config.settings.compat).to_json(),
-            lock: LockReport { mode: config.settings.lock, held: locked },
+            plan: PlanReport::new(&shared.plan),
+            settings: config.raw.portable(shared.compat).to_json(),
+            lock: LockReport { mode: config.intent.lock, held: locked },
             last_repair: stats.last_repair,
             reload_error: stats.reload_error,
             peer,
@@ -111,39 +72,50 @@ impl Observer {
     }
 }
 
-impl Stats {
-    pub(super) fn count_reconcile(&mut self, trigger: Trigger, succeeded: bool, took: Duration) {
-        *self.reconciles.entry((trigger, succeeded)).or_default() += 1;
-        self.durations[DURATION_BUCKETS.partition_point(|&bound| bound < took.as_secs_f64())] += 1;
-        self.total_duration += took;
-    }
-}
-
-impl Gauges {
+impl CounterReader {
     pub fn open() -> Result<Self, Error> {
-        Ok(Gauges { nft: Nft::open()?, rtnl: Rtnl::open()?, conntrack: Conntrack::open()? })
+        Ok(CounterReader {
+            table: TableClient::open()?,
+            rtnl: Rtnl::open(ROUTE_PROTOCOL)?,
+            conntrack: Conntrack::open()?,
+        })
     }
 
-    fn read(&mut self, settings: &Settings) -> Readings {
-        let counters = self.nft.counters().unwrap_or_default();
-        let connections = counted(&settings.plan).into_iter().filter_map(|series| {
-            let total = *counters.connections.get(&series.alias.network().into())?;
-            Some(ConnectionCount { class: series.class, real: series.real, total })
+    fn read(&mut self, intent: &Intent) -> Readings {
+        let usage = self.conntrack.usage().ok();
+        Readings {
+            connections: self.connections(intent),
+            drops: self.table.drops().unwrap_or_default(),
+            tunnels: self.tunnels(intent),
+            conntrack: usage.map(|usage| ConntrackUsage { entries: usage.entries, limit: usage.limit }),
+        }
+    }
+
+    fn connections(&mut self, intent: &Intent) -> Vec<ConnectionCount> {
+        let totals = self.table.connections(intent).unwrap_or_default();
+        let counts = connection_series(intent).into_iter().filter_map(|series| {
+            let total = *totals.get(&series.alias.network().into())?;
+            Some(ConnectionCount { class: series.class.into(), real: series.real, total })
         });
-        let links = self.rtnl.links().unwrap_or_default().into_iter().filter(|link| settings.is_tunnel(&link.name));
-        let mut tunnels: Vec<_> = links.map(TunnelReport::from).collect();
-        // A tunnel that does not exist is down, which an alert must be able to see.
-        for pattern in &settings.tunnels {
+        counts.collect()
+    }
+
+    fn tunnels(&mut self, intent: &Intent) -> Vec<TunnelReport> {
+        let report = |Link { name, running, mtu, received_bytes, sent_bytes, .. }| TunnelReport {
+            device: name,
+            up: running,
+            mtu,
+            received_bytes,
+            sent_bytes,
+        };
+        let links = self.rtnl.links().unwrap_or_default();
+        let mut tunnels: Vec<_> = links.into_iter().filter(|link| intent.is_tunnel(&link.name)).map(report).collect();
+        // A tunnel that does not exist is reported as down, so that an alert can see it.
+        for pattern in &intent.tunnels {
             if !tunnels.iter().any(|tunnel| pattern.matches(&tunnel.device)) {
                 tunnels.push(TunnelReport { device: pattern.stem().into(), ..TunnelReport::default() });
             }
         }
-        let connections = connections.collect();
-        Readings { connections, drops: counters.drops, tunnels, conntrack: self.conntrack.usage().ok() }
+        tunnels
     }
-}
-
-/// Seconds since 1970.
-pub(super) fn timestamp() -> f64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }

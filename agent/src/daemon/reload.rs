@@ -2,48 +2,62 @@
 
 use std::collections::BTreeMap;
 
+use ipnet::Ipv4Net;
 use tracing::warn;
 
-use super::Config;
-use crate::config::{Key, Settings, specs};
+use crate::config::{Key, specs};
 use crate::input::BadInput;
+use crate::intent::Intent;
+use crate::profile::Config;
 
 const MAX_MOVES_SHOWN: usize = 8;
 
-pub(super) fn admit(former: &Settings, config: Config) -> Result<Config, BadInput> {
-    match config.settings.side == former.side {
-        true => Ok(config),
-        false => Err(BadInput::new(format!("side: this is the {} end; restart the agent to change that", former.side))),
+pub(super) fn check(former: &Intent, new: &Intent) -> Result<(), BadInput> {
+    let site = &former.local().name;
+    match new.local().name == *site {
+        true => Ok(()),
+        false => Err(BadInput::new(format!("side: this is the {site} end; restart the agent to change that"))),
     }
 }
 
 pub(super) fn warn_of_changes(former: &Config, config: &Config) {
-    let (old, new) = (&former.settings.plan, &config.settings.plan);
-    new.warnings().iter().filter(|warning| !old.warnings().contains(warning)).for_each(|warning| warn!("{warning}"));
-
-    let aliases: BTreeMap<_, _> = old.mappings().iter().map(|m| ((m.class, m.real), m.alias)).collect();
-    let moves = new.mappings().iter().filter_map(|m| {
-        let was = aliases.get(&(m.class, m.real)).filter(|&&was| was != m.alias)?;
-        Some(format!("{} {} from {was} to {}", m.class, m.real, m.alias))
-    });
-    let (count, shown) = (moves.clone().count(), moves.take(MAX_MOVES_SHOWN).collect::<Vec<_>>().join(", "));
-    if count > 0 {
-        warn!(
-            "this change moves {count} of the aliases ({shown}), so the other end must change with it; \
-             `twinat plan --pin` on the former settings prints pins that prevent that"
-        );
+    let (old, new) = (&*former.intent, &*config.intent);
+    for warning in new.description.warnings.iter().filter(|warning| !old.description.warnings.contains(warning)) {
+        warn!("{warning}");
     }
-    if old.translates() != new.translates() {
-        warn!(
-            "this change turns translation {}, so the other end must too",
-            if new.translates() { "on" } else { "off" }
-        );
+    warn_of_moved_aliases(old, new);
+    if old.translates != new.translates {
+        warn!("this change turns translation {}, so the other end must too", if new.translates { "on" } else { "off" });
     }
-
-    let value = |config: &Config, key: Key| config.raw.entries().find(|&(of, _)| of == key).map(|(_, v)| v.to_vec());
+    let written =
+        |config: &Config, key: Key| config.raw.entries().find(|&(of, _)| of == key).map(|(_, words)| words.to_vec());
     for key in specs().map(|spec| spec.key).filter(|key| key.is_process_wide()) {
-        if value(former, key) != value(config, key) {
+        if written(former, key) != written(config, key) {
             warn!("the change of {key} takes effect at the next start");
         }
     }
+}
+
+fn warn_of_moved_aliases(old: &Intent, new: &Intent) {
+    let old_aliases: BTreeMap<_, _> = aliases(old).collect();
+    let mut moves = aliases(new).filter_map(|((class, real), alias)| {
+        let was = old_aliases.get(&(class, real)).filter(|&&was| was != alias)?;
+        Some(format!("{class} {real} from {was} to {alias}"))
+    });
+    let shown: Vec<_> = moves.by_ref().take(MAX_MOVES_SHOWN).collect();
+    let count = shown.len() + moves.count();
+    if count > 0 {
+        warn!(
+            "this change moves {count} of the aliases ({}), so the other end must change with it; \
+             `twinat plan --pin` on the former settings prints pins that prevent that",
+            shown.join(", ")
+        );
+    }
+}
+
+/// Each class and real range, with its alias.
+fn aliases(intent: &Intent) -> impl Iterator<Item = ((&str, Ipv4Net), Ipv4Net)> {
+    intent
+        .classes()
+        .flat_map(|class| class.mappings.iter().map(|mapping| ((class.name.as_str(), mapping.real), mapping.alias)))
 }

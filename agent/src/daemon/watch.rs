@@ -1,4 +1,4 @@
-//! Notices when the config file has changed, and is whole.
+//! Notices when the config file has changed, and is complete.
 
 use std::ffi::OsStr;
 use std::io::ErrorKind;
@@ -21,16 +21,16 @@ const SETTLE: Duration = Duration::from_millis(20);
 pub struct ConfigFile {
     path: PathBuf,
     /// The text as it was last read, or why it could not be.
-    seen: Result<String, String>,
+    last_read: Result<String, String>,
     /// The last text that was not cut short.
-    whole: String,
-    /// The second is the same descriptor, as something that tokio can wait for.
+    last_complete: String,
+    /// The inotify descriptor, and a copy of it that tokio can wait for.
     events: Option<(Inotify, Receiver)>,
     /// The file itself, which a bind mount or a link may hide from its folder's watch.
     file: Option<WatchDescriptor>,
     /// Someone has written to it, and has not closed it yet.
     open_for_writing: bool,
-    next_look: Instant,
+    next_read: Instant,
 }
 
 impl ConfigFile {
@@ -38,12 +38,12 @@ impl ConfigFile {
     pub fn open(path: &Path) -> (Self, RawSettings) {
         let mut file = ConfigFile {
             path: path.into(),
-            seen: Ok(String::new()),
-            whole: String::new(),
+            last_read: Ok(String::new()),
+            last_complete: String::new(),
             events: None,
             file: None,
             open_for_writing: false,
-            next_look: Instant::now(),
+            next_read: Instant::now(),
         };
         let raw = file.read_now();
         (file, raw)
@@ -61,7 +61,7 @@ impl ConfigFile {
 
     /// Reads the file whether or not it has changed.
     pub fn read_now(&mut self) -> RawSettings {
-        self.seen = self.read();
+        self.last_read = self.read();
         self.parse()
     }
 
@@ -70,22 +70,22 @@ impl ConfigFile {
         loop {
             match &self.events {
                 Some((_, readiness)) => {
-                    _ = timeout_at(self.next_look, readiness.readable()).await;
+                    _ = timeout_at(self.next_read, readiness.readable()).await;
                     // This clears the readiness. The events are read below.
                     _ = readiness.try_io(|| Err::<(), _>(ErrorKind::WouldBlock.into()));
                 }
-                None => sleep(self.next_look - Instant::now()).await,
+                None => sleep(self.next_read - Instant::now()).await,
             }
             self.take_events();
-            if Instant::now() < self.next_look {
+            if Instant::now() < self.next_read {
                 continue;
             }
-            self.next_look = Instant::now() + POLL;
+            self.next_read = Instant::now() + POLL;
             self.add_watches();
             let text = self.read();
-            // A write that began during the reading brings another look.
-            if !self.take_events() && !self.open_for_writing && text != self.seen {
-                self.seen = text;
+            // A write that began during the reading causes another one.
+            if !self.take_events() && !self.open_for_writing && text != self.last_read {
+                self.last_read = text;
                 return self.parse();
             }
         }
@@ -95,24 +95,24 @@ impl ConfigFile {
         read_config(&self.path).map_err(|error| error.to_string())
     }
 
-    /// A writer that died leaves the start of the file, which may well be valid: `/1` is a start of `/16`.
+    /// A writer that died leaves only the start of the file, which may still be valid: `/16` cut short is `/1`.
     fn parse(&mut self) -> RawSettings {
         let name = self.path.display().to_string();
-        let text = match &self.seen {
+        let text = match &self.last_read {
             Ok(text) => text,
             Err(cause) => return RawSettings::unreadable(&name, cause),
         };
-        let lost = self.whole.strip_prefix(text.as_str()).filter(|_| !text.ends_with('\n'));
+        let lost = self.last_complete.strip_prefix(text.as_str()).filter(|_| !text.ends_with('\n'));
         let lost_in_line = lost.and_then(|lost| lost.lines().next()).is_some_and(|lost| !lost.trim().is_empty());
         let raw = RawSettings::from_text(&name, text);
-        if lost_in_line || text.trim().is_empty() && !self.whole.trim().is_empty() {
+        if lost_in_line || text.trim().is_empty() && !self.last_complete.trim().is_empty() {
             return raw.with_fault(format!("{name} seems cut short; if it is meant so, end it with a comment line"));
         }
-        self.whole = text.clone();
+        self.last_complete = text.clone();
         raw
     }
 
-    /// Watches are renewed at each look, since links may lead elsewhere by then.
+    /// Watches are renewed at each read, since links may lead elsewhere by then.
     fn add_watches(&mut self) {
         let Some((inotify, _)) = &self.events else { return };
         let writes = Flags::IN_MODIFY | Flags::IN_CLOSE_WRITE;
@@ -124,7 +124,7 @@ impl ConfigFile {
         _ = inotify.add_watch(folder, writes | Flags::IN_CREATE | Flags::IN_MOVED_TO | Flags::IN_DELETE);
     }
 
-    /// Whether any event may concern the file. If so, the next look is soon.
+    /// Whether any event may concern the file. If so, the next read is soon.
     fn take_events(&mut self) -> bool {
         let mut concerned = false;
         while let Some(events) = self.events.as_ref().and_then(|(inotify, _)| inotify.read_events().ok()) {
@@ -140,7 +140,7 @@ impl ConfigFile {
             }
         }
         if concerned {
-            self.next_look = self.next_look.min(Instant::now() + SETTLE);
+            self.next_read = self.next_read.min(Instant::now() + SETTLE);
         }
         concerned
     }

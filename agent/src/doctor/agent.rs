@@ -1,11 +1,9 @@
 //! The checks that rest on what the agent says: itself, its settings, its peer and its paths.
 
-use nat_core::{Compat, Side};
-
-use super::Grade;
-use super::{Case, Findings};
-use crate::config::{Peers, Settings};
-use crate::kernel::Claim;
+use super::check::{Findings, Grade};
+use super::context::Request;
+use crate::dataplane::Claim;
+use crate::intent::{Intent, Peer, PeerAddresses, Site};
 use crate::status::{PeerState, Status};
 use crate::text::few;
 
@@ -13,13 +11,13 @@ const SAME_RANGES: &str =
     "give both ends the same ranges in the same order, or pin the aliases with `twinat plan --pin`";
 const AGENTS_LOG: &str = "see the agent's log";
 
-pub fn agent(case: &Case<'_>) -> Findings {
+pub fn agent(request: &Request<'_>) -> Findings {
     let mut findings = Findings::default();
-    if let Some(fault) = &case.pod_fault {
+    if let Some(fault) = &request.pod_fault {
         findings.fail(fault, "put right what the message names; the node agent then tries again");
     }
-    let status = match (case.status, Claim::is_taken()) {
-        (Err(_), _) if case.pod_fault.is_some() => return findings,
+    let status = match (request.status, Claim::is_taken()) {
+        (Err(_), _) if request.pod_fault.is_some() => return findings,
         (Err(cause), true) => {
             findings.warn(
                 format!("an agent runs in this namespace, but {cause}"),
@@ -38,47 +36,46 @@ pub fn agent(case: &Case<'_>) -> Findings {
             status
         }
     };
-    status.faults.iter().for_each(|fault| findings.quote(Grade::Fail, &format!("it is unready: {fault}"), AGENTS_LOG));
+    status
+        .faults
+        .iter()
+        .for_each(|fault| findings.add_message(Grade::Fail, &format!("it is unready: {fault}"), AGENTS_LOG));
     if let Some(error) = &status.reload_error {
         findings
             .warn(format!("its latest settings are not in force: {error}"), "correct them; it reloads them by itself");
     }
-    findings.or(format!("twinat {} is ready", status.version))
+    findings.or_ok(format!("twinat {} is ready", status.version))
 }
 
-pub fn settings(case: &Case<'_>) -> Findings {
+pub fn settings(request: &Request<'_>) -> Findings {
     let mut findings = Findings::default();
-    let Some(settings) = case.settings else {
+    let Some(intent) = request.intent else {
         let detail = "no agent answers and no ranges are given, so most checks are left out";
         findings.fail(detail, "give the flags or the --config that `twinat run` has");
         return findings;
     };
-    let plan = &settings.plan;
-    plan.warnings().iter().for_each(|warning| {
-        findings.warn(format!("{} {}: {}", warning.subject, warning.value, warning.cause), warning.remedy.clone())
-    });
-    if let Some(raw) = case.overlaid.filter(|raw| (raw.side, raw.plan.id()) != (settings.side, plan.id())) {
-        let (ours, theirs) = ((raw.side, raw.plan.id()), (settings.side, plan.id()));
+    for warning in &intent.description.warnings {
+        findings.warn(format!("{}: {}", warning.subject, warning.cause), &warning.remedy);
+    }
+    let describe = |intent: &Intent| format!("the {} end of plan {}", intent.local().name, intent.plan_id);
+    if let Some(given) = request.overlaid.map(describe).filter(|given| *given != describe(intent)) {
         findings.warn(
-            format!(
-                "the settings given here make the {} end of plan {}, but the agent keeps the {} end of plan {}",
-                ours.0, ours.1, theirs.0, theirs.1
-            ),
+            format!("the settings given here make {given}, but the agent keeps {}", describe(intent)),
             "the checks go by the agent's; if those are out of date, restart it with the new ones",
         );
     }
-    let source = if case.status.is_ok() { "the agent's" } else { "as given" };
-    let mappings =
-        if plan.translates() { format!("{} mappings", plan.mappings().len()) } else { "no translation".into() };
-    findings.or(format!("{source}: {} end, {}, plan {}, {mappings}", settings.side, settings.topology, plan.id()))
+    let source = if request.status.is_ok() { "the agent's" } else { "as given" };
+    let (name, topology, id) = (&intent.local().name, &intent.description.topology, intent.plan_id);
+    findings.or_ok(format!("{source}: {name} end, {topology}, plan {id}, {}", intent.translation_summary()))
 }
 
-pub fn peer(status: Option<&Status>, settings: &Settings) -> Findings {
-    if settings.peers == Peers::None {
-        return Findings::fine("none is expected, by --peer none");
+pub fn peer(status: Option<&Status>, intent: &Intent, site: &Site, Peer { probing, .. }: &Peer) -> Findings {
+    if probing.addresses == PeerAddresses::None {
+        return Findings::ok("none is expected, by --peer none");
     }
     let Some(status) = status else { return Findings::skipped("only a running agent hears its peer") };
-    let (mut findings, other) = (Findings::default(), settings.side.other());
+    let mut findings = Findings::default();
+    let other = &site.name;
     for peer in &status.peer.peers {
         let who = format!("the {other} end at {}", peer.address);
         if peer.translate != status.plan.translate {
@@ -97,7 +94,10 @@ pub fn peer(status: Option<&Status>, settings: &Settings) -> Findings {
             findings.warn(detail, "give both ends the same ranges");
         }
         if let Some(reason) = &peer.unready {
-            findings.fail(format!("{who} is unready, and says: {reason}"), "run `twinat doctor` at the shoot end");
+            findings.fail(
+                format!("{who} is unready, and says: {reason}"),
+                format!("run `twinat doctor` at the {other} end"),
+            );
         }
     }
     if !status.peer.refused.is_empty() {
@@ -105,22 +105,18 @@ pub fn peer(status: Option<&Status>, settings: &Settings) -> Findings {
     }
     if status.peer.peers.is_empty() {
         let detail = format!("no agent is heard from the {other} end, so the two plans are not compared");
-        let port = settings.probe_port;
-        let remedy = match settings.side {
-            Side::Seed => {
-                format!("start twinat there with --probe-port {port}, or give its tunnel address with --peer")
-            }
-            Side::Shoot => {
-                format!("start twinat there with --probe-port {port}, and this end's tunnel address as --peer")
-            }
+        let port = probing.port;
+        let remedy = match intent.is_outbound() {
+            true => format!("start twinat there with --probe-port {port}, or give its tunnel address with --peer"),
+            false => format!("start twinat there with --probe-port {port}, and this end's tunnel address as --peer"),
         };
-        let alone = if settings.compat == Compat::Vpn2 { "vpn2 alone" } else { "no twinat" };
+        let alone = intent.description.without_agent;
         findings.warn(detail, format!("{remedy}; if that end is to run {alone}, give --peer none here"));
     }
-    findings.or(format!("the {other} end agrees, at {}", few(status.peer.peers.iter().map(|peer| peer.address))))
+    findings.or_ok(format!("the {other} end agrees, at {}", few(status.peer.peers.iter().map(|peer| peer.address))))
 }
 
-pub fn paths(status: Option<&Status>) -> Findings {
+pub fn paths(status: Option<&Status>, site: &Site) -> Findings {
     let Some(Status { paths, .. }) = status else { return Findings::skipped("only a running agent tries the paths") };
     let mut findings = Findings::default();
     let grade = if paths.iter().any(|path| path.up) { Grade::Warn } else { Grade::Fail };
@@ -128,9 +124,9 @@ pub fn paths(status: Option<&Status>) -> Findings {
         findings.add(
             grade,
             format!("{} is down", path.path),
-            "check the VPN server of that device, and the shoot end at that next hop",
+            format!("check the VPN server of that device, and the {} end at that next hop", site.name),
         );
     }
     let active = few(paths.iter().filter(|path| path.active).map(|path| &path.path));
-    findings.or(format!("all {} are up, and {active} is in use", paths.len()))
+    findings.or_ok(format!("all {} are up, and {active} is in use", paths.len()))
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::kernel::Error;
+use crate::dataplane::{Error, TableClient};
 use crate::text::escape;
 
 /// No more lines of evidence, or of remedies, are shown for one check.
@@ -20,7 +20,7 @@ pub enum Grade {
 /// The result of one check. Its text is escaped, and may have several lines.
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
-    pub name: &'static str,
+    pub name: String,
     pub status: Grade,
     pub detail: String,
     /// `None` if the status is ok.
@@ -30,11 +30,18 @@ pub struct Check {
 /// What a check has found so far.
 #[derive(Debug, Default)]
 pub(super) struct Findings {
-    faults: Vec<(Grade, String, String)>,
+    faults: Vec<Fault>,
     /// What is said if there is no fault.
-    fine: String,
+    if_ok: String,
     /// What is said in any case.
     notes: Vec<String>,
+}
+
+#[derive(Debug)]
+struct Fault {
+    grade: Grade,
+    detail: String,
+    remedy: String,
 }
 
 impl Grade {
@@ -48,8 +55,8 @@ impl Grade {
 }
 
 impl Findings {
-    pub fn fine(detail: impl Into<String>) -> Self {
-        Findings::default().or(detail)
+    pub fn ok(detail: impl Into<String>) -> Self {
+        Findings::default().or_ok(detail)
     }
 
     /// A check that could not be made never counts as passed.
@@ -59,8 +66,12 @@ impl Findings {
         findings
     }
 
+    pub fn netfilter_is_unreadable() -> Self {
+        Findings::skipped("netfilter cannot be read")
+    }
+
     pub fn add(&mut self, grade: Grade, detail: impl Into<String>, remedy: impl Into<String>) {
-        self.faults.push((grade, detail.into(), remedy.into()));
+        self.faults.push(Fault { grade, detail: detail.into(), remedy: remedy.into() });
     }
 
     pub fn warn(&mut self, detail: impl Into<String>, remedy: impl Into<String>) {
@@ -71,8 +82,9 @@ impl Findings {
         self.add(Grade::Fail, detail, remedy);
     }
 
-    /// Adds one of twinat's own messages, which end in a semicolon and their remedy.
-    pub fn quote(&mut self, grade: Grade, message: &str, other_remedy: &str) {
+    /// Adds one of twinat's own messages, which end in a semicolon and their remedy. `other_remedy` is for one that
+    /// does not.
+    pub fn add_message(&mut self, grade: Grade, message: &str, other_remedy: &str) {
         let (detail, remedy) = message.rsplit_once("; ").unwrap_or((message, other_remedy));
         self.add(grade, detail, remedy);
     }
@@ -82,30 +94,41 @@ impl Findings {
     }
 
     /// Sets the evidence for a check that finds nothing.
-    pub fn or(self, fine: impl Into<String>) -> Self {
-        Findings { fine: fine.into(), ..self }
+    pub fn or_ok(self, detail: impl Into<String>) -> Self {
+        Findings { if_ok: detail.into(), ..self }
     }
 
-    pub fn named(mut self, name: &'static str) -> Check {
-        self.faults.sort_by_key(|&(grade, ..)| std::cmp::Reverse(grade));
-        let status = self.faults.first().map_or(Grade::Ok, |&(grade, ..)| grade);
+    pub fn named(mut self, name: &str) -> Check {
+        self.faults.sort_by_key(|fault| std::cmp::Reverse(fault.grade));
+        let status = self.faults.first().map_or(Grade::Ok, |fault| fault.grade);
         let evidence =
-            self.faults.iter().map(|(_, detail, _)| detail).chain((status == Grade::Ok).then_some(&self.fine));
-        let remedy = (status != Grade::Ok).then(|| lines(self.faults.iter().map(|(.., remedy)| remedy)));
-        Check { name, status, detail: lines(evidence.chain(&self.notes)), remedy }
+            self.faults.iter().map(|fault| &fault.detail).chain((status == Grade::Ok).then_some(&self.if_ok));
+        let remedy = (status != Grade::Ok).then(|| lines(self.faults.iter().map(|fault| &fault.remedy)));
+        Check { name: name.into(), status, detail: lines(evidence.chain(&self.notes)), remedy }
     }
 }
 
 impl From<Error> for Findings {
     fn from(error: Error) -> Self {
         let mut findings = Findings::default();
-        findings.quote(Grade::Fail, &error.to_string(), "run it again as root, with CAP_NET_ADMIN");
+        findings.add_message(Grade::Fail, &error.to_string(), "run it again as root, with CAP_NET_ADMIN");
         findings
     }
 }
 
+/// Runs a check that needs netfilter.
+pub(super) fn with_table(
+    table: &mut Result<TableClient, Error>,
+    check: impl FnOnce(&mut TableClient) -> Result<Findings, Error>,
+) -> Findings {
+    match table {
+        Ok(table) => check(table).unwrap_or_else(Findings::from),
+        Err(_) => Findings::netfilter_is_unreadable(),
+    }
+}
+
 /// A remedy is pasted into a shell, and another program chose the name.
-pub fn quoted(name: &str) -> String {
+pub(super) fn shell_quoted(name: &str) -> String {
     match name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) {
         true => name.into(),
         false => format!("'{}'", name.replace('\'', r"'\''")),
@@ -117,6 +140,9 @@ fn lines<'a>(all: impl Iterator<Item = &'a String>) -> String {
     let mut seen = std::collections::BTreeSet::new();
     let mut distinct = all.filter(|&line| seen.insert(line));
     let mut lines: Vec<_> = distinct.by_ref().take(MAX_LINES).map(|line| escape(line)).collect();
-    lines.extend(Some(distinct.count()).filter(|&more| more > 0).map(|more| format!("and {more} more").into()));
+    let more = distinct.count();
+    if more > 0 {
+        lines.push(format!("and {more} more").into());
+    }
     lines.join("\n")
 }

@@ -1,52 +1,53 @@
 //! The checks of what the host gives: privileges, kernel features and room in conntrack.
 
-use super::Grade;
-use super::{Findings, with};
-use crate::config::{LockMode, Settings};
-use crate::kernel::Error;
-use crate::kernel::conntrack::{Conntrack, Usage};
-use crate::kernel::nft::{Nft, features};
-use crate::paths::Echoer;
+use twinat_netlink as netlink;
+use twinat_netlink::conntrack::{Conntrack, Usage};
+
+use super::check::{Findings, Grade, with_table};
+use crate::dataplane::{Error, TableClient, features};
+use crate::intent::Intent;
+use crate::peer::Pinger;
+use crate::status::LockMode;
 
 /// The shares of the limit, in percent, from which conntrack is reported.
 const NEARLY_FULL: u64 = 75;
 const FULL: u64 = 95;
 
 /// `refusal` is the kernel's answer to a first request.
-pub fn capabilities(refusal: Option<&Error>, settings: Option<&Settings>) -> Findings {
+pub fn capabilities(refusal: Option<&Error>, intent: Option<&Intent>) -> Findings {
     let mut findings = Findings::default();
-    if let Some(Error::NoCapability { .. }) = refusal {
+    if refusal.is_some_and(Error::is_missing_capability) {
         let detail = "this process lacks CAP_NET_ADMIN, without which rules can be neither written nor read";
         findings.fail(detail, "run it as root, or add NET_ADMIN to the container");
     }
-    let next_hops = settings.iter().flat_map(|settings| &settings.paths).filter_map(|path| path.next_hop);
-    if let Some(error) = next_hops.filter_map(|next_hop| Echoer::open(next_hop).err()).next() {
-        findings.quote(Grade::Fail, &error.to_string(), "add NET_RAW to the container");
+    let paths = intent.iter().flat_map(|intent| intent.peers.values()).flat_map(|peer| peer.paths());
+    if let Some(error) = paths.filter_map(|path| path.gateway).find_map(|gateway| Pinger::open(gateway).err()) {
+        findings.add_message(Grade::Fail, &error.to_string(), "add NET_RAW to the container");
     }
     match refusal {
-        Some(Error::NoCapability { .. }) | None => findings.or("this process has CAP_NET_ADMIN"),
-        Some(_) => Findings::skipped("the kernel takes no request"),
+        Some(error) if !error.is_missing_capability() => Findings::skipped("the kernel takes no request"),
+        _ => findings.or_ok("this process has CAP_NET_ADMIN"),
     }
 }
 
-pub fn kernel(nft: &mut Result<Nft, Error>, settings: Option<&Settings>) -> Findings {
-    if let Err(error) = nft
-        && !matches!(error, Error::NoCapability { .. })
+pub fn kernel(table: &mut Result<TableClient, Error>, intent: Option<&Intent>) -> Findings {
+    if let Err(error) = table
+        && !error.is_missing_capability()
     {
         let mut findings = Findings::default();
-        findings.quote(Grade::Fail, &error.to_string(), "use a kernel and a sandbox that allow nftables");
+        findings.add_message(Grade::Fail, &error.to_string(), "use a kernel and a sandbox that allow nftables");
         return findings;
     }
-    with(nft, |nft| {
-        let missing = features::missing(nft)?;
+    with_table(table, |table| {
+        let missing = features::missing(table.nftables())?;
         if !missing.is_empty() {
-            return Err(Error::MissingFeatures(missing));
+            return Err(netlink::Error::MissingFeatures(missing).into());
         }
         Conntrack::open()?.usage()?;
-        match features::can_lock(nft)? {
-            true => Ok(Findings::fine("it has every feature that the rules need, and can lock the table")),
-            false if settings.is_some_and(|settings| settings.lock == LockMode::Require) => Err(Error::CannotLock),
-            false => Ok(Findings::fine("it has every feature that the rules need, but cannot lock the table")),
+        match features::can_lock(table.nftables())? {
+            true => Ok(Findings::ok("it has every feature that the rules need, and can lock the table")),
+            false if intent.is_some_and(|intent| intent.lock == LockMode::Require) => Err(Error::CannotLock),
+            false => Ok(Findings::ok("it has every feature that the rules need, but cannot lock the table")),
         }
     })
 }
@@ -54,9 +55,9 @@ pub fn kernel(nft: &mut Result<Nft, Error>, settings: Option<&Settings>) -> Find
 pub fn conntrack() -> Result<Findings, Error> {
     let Usage { entries, limit } = Conntrack::open()?.usage()?;
     let Some(percent) = (100 * u64::from(entries)).checked_div(limit.into()) else {
-        return Ok(Findings::fine(format!("{entries} entries, and no limit")));
+        return Ok(Findings::ok(format!("{entries} entries, and no limit")));
     };
-    let mut findings = Findings::fine(format!("{entries} of {limit} entries"));
+    let mut findings = Findings::ok(format!("{entries} of {limit} entries"));
     if percent >= NEARLY_FULL {
         findings.add(
             if percent >= FULL { Grade::Fail } else { Grade::Warn },

@@ -3,148 +3,153 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use nat_core::{Class, Side, Topology};
+use twinat_netlink::nft::IpVersion;
+use twinat_netlink::route::{Link, Route, Rtnl};
 
-use super::Grade;
-use super::check::quoted;
-use super::journey::host_in;
+use super::check::{Findings, Grade, shell_quoted};
+use super::context::Context;
 use super::rules::REAPPLY;
-use super::{End, Findings};
-use crate::config::RouteMode;
-use crate::desired::{self, Routing, Steering, own_seed_addresses, pool_intruders, routed_ranges};
-use crate::kernel::Rtnl;
-use crate::network::Route;
+use crate::dataplane;
+use crate::intent::{RouteChoices, RouteOwner, Site};
 use crate::text::few;
 
 /// No more ranges are looked up in the kernel's routes.
 const MAX_LOOKUPS: usize = 256;
 
-pub fn routes(end: &End<'_>, rtnl: &mut Rtnl) -> Findings {
-    let (mut findings, network) = (Findings::default(), &end.network);
+pub fn routes(context: &Context<'_>, rtnl: &mut Rtnl) -> Findings {
+    let network = context.network;
+    let mut findings = Findings::default();
     let present: BTreeSet<_> = network.own_routes.iter().copied().collect();
-    let routing = nearest_routing(end, &present);
-    for (these, those, verb) in
-        [(&routing.routes, &present, "is missing"), (&present, &routing.routes, "does not belong")]
-    {
-        for route in these.difference(those) {
-            findings.fail(format!("the route {} {verb}", network.describe(route)), REAPPLY);
-        }
+    // Which path is in use, and which addresses are learned, is the agent's choice. Any such choice is right.
+    let choices: RouteChoices = context.intent.peers().map(|(site, peer)| (site.id, peer.choice_in(network))).collect();
+    let desired = dataplane::routes::desired(&context.host, &choices);
+    for route in desired.routes.difference(&present) {
+        findings.fail(format!("the route {} is missing", network.describe(route)), REAPPLY);
     }
-    routing.warnings.iter().for_each(|warning| findings.quote(Grade::Fail, warning, REAPPLY));
+    for route in present.difference(&desired.routes) {
+        findings.fail(format!("the route {} does not belong", network.describe(route)), REAPPLY);
+    }
+    for warning in &desired.warnings {
+        findings.add_message(Grade::Fail, warning, REAPPLY);
+    }
 
     let summary = format!("twinat's {} routes are as the plan says", present.len());
-    let Some(tunnel) = end.tunnels().find(|link| link.up) else {
-        return findings.or(format!("{summary}, for a tunnel that is gone"));
+    let Some(tunnel) = context.host.tunnels().find(|link| link.up) else {
+        return findings.or_ok(format!("{summary}, for a tunnel that is gone"));
     };
-    let far = far_ranges(end);
-    if (end.settings.side, end.settings.topology) == (Side::Shoot, Topology::Ha) {
-        // This end routes single seed addresses, which only a probe or a path controller can tell it.
-        let leads_back = |route: &&Route| {
-            route.way().is_some_and(|way| end.settings.is_tunnel(network.name_of(way.link)))
-                && far.iter().any(|range| range.contains(&route.destination) || route.destination.contains(range))
-        };
-        let back: Vec<_> = network.own_routes.iter().chain(&network.foreign_routes).filter(leads_back).collect();
-        if back.is_empty() {
-            let teacher = if end.settings.learns_routes() { "twinat" } else { "the path controller" };
-            findings.warn(
-                "no route leads back to a seed end",
-                format!("see that {teacher} at the seed end reaches this one"),
-            );
+    let destinations = if context.has_host_routes() {
+        check_routes_back(context, &mut findings)
+    } else {
+        let ranges = context.peer_ranges();
+        // Whoever keeps the routes, another program's route or routing rule may win over them.
+        for &range in ranges.iter().take(MAX_LOOKUPS) {
+            let detail = match context.device_to(rtnl, context.sample_address(range)) {
+                Some(link) if context.intent.is_tunnel(&link.name) => continue,
+                Some(link) => format!("{range} is routed over {}, not into the tunnel", link.name),
+                None => format!("{range} has no route into the tunnel"),
+            };
+            findings.fail(detail, routing_remedy(context, range, tunnel, &present, &desired.routes));
         }
-        return findings
-            .or(format!("{summary}, and the tunnel leads to {}", few(back.iter().map(|route| route.destination))));
-    }
-
-    // Whoever keeps the routes, another program's route or rule may win over them.
-    for &range in far.iter().take(MAX_LOOKUPS) {
-        let detail = match end.way_to(rtnl, host_in(range, network)) {
-            Some(link) if end.settings.is_tunnel(&link.name) => continue,
-            Some(link) => format!("{range} is routed over {}, not into the tunnel", link.name),
-            None => format!("{range} has no route into the tunnel"),
-        };
-        let ours = |routes: &BTreeSet<Route>| {
-            routes.iter().any(|route| route.way().is_some() && route.destination.contains(&range))
-        };
-        let remedy = match end.settings.routes {
-            _ if ours(&present) => format!(
-                "remove what wins over twinat's route: see `ip rule` and `ip route show table all match {range}`"
-            ),
-            _ if ours(&routing.routes) => REAPPLY.into(),
-            RouteMode::Leave => {
-                format!("ip route replace {range} dev {}, or give --routes manage", quoted(&tunnel.name))
-            }
-            RouteMode::Manage if end.settings.others_route() => {
-                "see to the path controller, which keeps these routes, or give --path".into()
-            }
-            RouteMode::Manage => "bring up a path, so that the agent can route over it".into(),
-        };
-        findings.fail(detail, remedy);
-    }
-    findings.or(format!("{summary}, and the tunnel leads to {}", few(&far)))
+        ranges
+    };
+    findings.or_ok(format!("{summary}, and the tunnel leads to {}", few(destinations)))
 }
 
-pub fn pools(end: &End<'_>) -> Findings {
+/// This end routes single addresses of its callers, which only a probe or a path controller can tell it. Returns the
+/// destinations that have a route.
+fn check_routes_back(context: &Context<'_>, findings: &mut Findings) -> Vec<IpNet> {
+    let ranges = context.peer_ranges();
+    let leads_back = |route: &&Route| {
+        route.next_hop().is_some_and(|hop| context.host.is_tunnel(hop))
+            && ranges.iter().any(|range| range.contains(&route.destination) || route.destination.contains(range))
+    };
+    let routes = context.network.own_routes.iter().chain(&context.network.foreign_routes);
+    let destinations: Vec<_> = routes.filter(leads_back).map(|route| route.destination).collect();
+    if destinations.is_empty() {
+        let caller = context.callers();
+        let announcer = if context.intent.route_owner == RouteOwner::Agent { "twinat" } else { "the path controller" };
+        findings.warn(
+            format!("no route leads back to a {caller} end"),
+            format!("see that {announcer} at the {caller} end reaches this one"),
+        );
+    }
+    destinations
+}
+
+/// What to do about a range that the kernel does not route into the tunnel.
+fn routing_remedy(
+    context: &Context<'_>,
+    range: IpNet,
+    tunnel: &Link,
+    present: &BTreeSet<Route>,
+    desired: &BTreeSet<Route>,
+) -> String {
+    let covers = |route: &Route| route.next_hop().is_some() && route.destination.contains(&range);
+    if present.iter().any(covers) {
+        return format!(
+            "remove what wins over twinat's route: see `ip rule` and `ip route show table all match {range}`"
+        );
+    }
+    if desired.iter().any(covers) {
+        return REAPPLY.into();
+    }
+    match context.intent.route_owner {
+        RouteOwner::Operator => {
+            format!("ip route replace {range} dev {}, or give --routes manage", shell_quoted(&tunnel.name))
+        }
+        RouteOwner::PathController => "see to the path controller, which keeps these routes, or give --path".into(),
+        RouteOwner::Agent => "bring up a path, so that the agent can route over it".into(),
+    }
+}
+
+pub fn pools(context: &Context<'_>) -> Findings {
     let mut findings = Findings::default();
-    for intruder in pool_intruders(end.settings, &end.network) {
-        findings.quote(Grade::Fail, &intruder, "move the pool on both ends with --pool");
+    for conflict in context.host.pool_conflicts() {
+        findings.add_message(Grade::Fail, &conflict, "move the pool on both ends with --pool");
     }
-    match few(end.settings.plan.pools().map(|(_, pool)| pool)) {
-        pools if pools.is_empty() => findings.or("this plan uses no pool"),
-        pools => findings.or(format!("no foreign address or route lies in {pools}")),
-    }
+    findings.or_ok(format!(
+        "no foreign address or route lies in {}",
+        few(context.intent.sites.iter().flat_map(Site::pools))
+    ))
 }
 
-pub fn seed_address(end: &End<'_>) -> Findings {
-    let (settings, mut findings) = (end.settings, Findings::default());
-    if settings.side == Side::Shoot {
-        return Findings::fine("only the seed end needs one");
+/// This host's own connections cross only from an address that has an alias, or that the callee can route back to.
+pub fn caller_address(context: &Context<'_>) -> Findings {
+    let intent = context.intent;
+    if !intent.is_outbound() {
+        return Findings::ok(format!("only the {} end needs one", context.callers()));
     }
-    let own = own_seed_addresses(settings, &end.network);
-    // With a single tunnel, IPv6 leaves from the address on the transfer network.
-    for ipv6 in [false, true].into_iter().filter(|&ipv6| !ipv6 || settings.topology == Topology::Ha) {
-        let ranges = || settings.plan.ranges().iter().filter(|range| range.cidr.addr().is_ipv6() == ipv6);
-        if ranges().any(|range| range.class.side() == Side::Shoot) && !own.iter().any(|own| own.is_ipv6() == ipv6) {
-            let pods = few(ranges().filter(|range| range.class == Class::SeedPods).map(|range| range.cidr));
-            let local = end.network.addresses.iter().filter(|address| {
-                let (ip, device) = (address.net.addr(), end.network.name_of(address.link));
-                ip.is_ipv6() == ipv6 && !ip.is_loopback() && !settings.is_tunnel(device)
+    let mut findings = Findings::default();
+    let site = intent.local();
+    let ranges = format!("the {}'s {} ranges", site.name, site.host_noun);
+    let own = context.host.caller_addresses();
+    // Over a single tunnel, IPv6 leaves from the tunnel's own address.
+    let versions: &[_] = if context.has_replicas() { &IpVersion::ALL } else { &[IpVersion::V4] };
+    for &version in versions {
+        let is_needed = intent.callees().any(|callee| callee.has_version(version));
+        if is_needed && !own.iter().any(|&own| IpVersion::of(own) == version) {
+            let candidates = context.network.addresses.iter().filter(|address| {
+                let ip = address.net.addr();
+                IpVersion::of(ip) == version
+                    && !ip.is_loopback()
+                    && !intent.is_tunnel(context.network.name_of(address.link))
             });
             findings.fail(
                 format!(
-                    "none of this host's addresses ({}) is in the seed's pod ranges ({pods}), so its own connections cannot cross",
-                    few(local.map(|address| address.net.addr()))
+                    "none of this host's addresses ({}) is in {ranges} ({}), so its own connections cannot cross",
+                    few(candidates.map(|address| address.net.addr())),
+                    few(site.ranges_of(version))
                 ),
-                "add the range that holds this host's address to --seed-pods, on both ends",
+                format!("add the range that holds this host's address to {}, on both ends", site.range_flags()),
             );
         }
     }
-    let seen = own.iter().map(|&own| match end.alias(Side::Seed, own) {
+    let with_aliases = own.iter().map(|&own| match context.classifier.in_tunnel(site.id, own) {
         alias if alias == own => own.to_string(),
         alias => format!("{own} (alias {alias})"),
     });
     match own.is_empty() {
-        true => findings.or("none is needed, since IPv6 leaves from the tunnel's own address"),
-        false => findings.or(format!("the seed's pod ranges hold {}", few(seen))),
+        true => findings.or_ok("none is needed, since IPv6 leaves from the tunnel's own address"),
+        false => findings.or_ok(format!("{ranges} hold {}", few(with_aliases))),
     }
-}
-
-/// The other side's addresses as they appear in the tunnel.
-pub fn far_ranges(end: &End<'_>) -> Vec<IpNet> {
-    let aliases = end.settings.plan.mappings().iter().filter(|mapping| mapping.class.side() != end.settings.side);
-    aliases
-        .map(|mapping| mapping.alias.into())
-        .chain(routed_ranges(end.settings, &end.network, end.essential).0)
-        .collect()
-}
-
-/// Which path is in use, and which seed ends are known, is the agent's choice. Any such choice is right.
-fn nearest_routing(end: &End<'_>, present: &BTreeSet<Route>) -> Routing {
-    let single = present.iter().filter(|route| route.destination == route.destination.addr().into());
-    let learned = single.filter_map(|route| Some((route.destination.addr(), route.way()?))).collect();
-    let mut steering = Steering { active_path: None, learned };
-    let routings = [None].into_iter().chain((0..end.settings.paths.len()).map(Some)).map(|path| {
-        steering.active_path = path;
-        desired::routes(end.settings, &end.network, &steering, end.essential)
-    });
-    routings.min_by_key(|routing| routing.routes.symmetric_difference(present).count()).unwrap_or_default()
 }

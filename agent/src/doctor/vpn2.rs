@@ -3,19 +3,23 @@
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
-use nat_core::{Alias, Class, Real};
+use nat_core::Class;
+use twinat_netlink::nft::{Field, HookPoint};
 
+use super::check::Findings;
+use super::context::Context;
+use super::firewall::{Action, Rewrite, RuleRef};
 use super::foreign::Firewalls;
-use super::{End, Findings};
-use crate::desired::{Field, HookPoint};
-use crate::firewall::{Action, Place, Rewrite};
+use crate::intent::Site;
 use crate::text::few;
 
 const REMEDY: &str = "give twinat the ranges of vpn2's variables in their order, with --compat vpn2 and no pins; if vpn2's \
                       rules are the stale ones, restart the pod";
 
-pub fn vpn2(end: &End<'_>, firewalls: &Firewalls) -> Findings {
-    let (mut findings, mut count, mut tables) = (firewalls.findings(), 0, Vec::new());
+pub fn vpn2(context: &Context<'_>, firewalls: &Firewalls) -> Findings {
+    let mut findings = firewalls.findings();
+    let mut count = 0;
+    let mut tables = Vec::new();
     let is_alias =
         |net: &Ipv4Net| Class::ALL.iter().filter_map(|class| class.default_pool()).any(|pool| pool.contains(net));
     for table in &firewalls.tables {
@@ -25,13 +29,13 @@ pub fn vpn2(end: &End<'_>, firewalls: &Firewalls) -> Findings {
                 let Action::Rewrite(Rewrite::Netmap(to)) = rule.action else { continue };
                 let from = rule.prefix(if on_the_way_out { Field::Source } else { Field::Destination });
                 let difference = match from.or(rule.prefix(Field::Source)) {
-                    Some(real) if is_alias(&to) => outbound_difference(end, real, to),
-                    Some(alias) if is_alias(&alias) => inbound_difference(end, alias, to),
+                    Some(real) if is_alias(&to) => outbound_difference(context, real, to),
+                    Some(alias) if is_alias(&alias) => inbound_difference(context, alias, to),
                     _ => continue,
                 };
                 if let Some(difference) = difference {
-                    let place = Place { table, chain: name, rule: Some(rule.number) };
-                    findings.fail(format!("{place} {difference}"), REMEDY);
+                    let culprit = RuleRef { table, chain: name, rule: Some(rule.number) };
+                    findings.fail(format!("{culprit} {difference}"), REMEDY);
                 }
                 count += 1;
                 tables.push(table.to_string());
@@ -40,21 +44,21 @@ pub fn vpn2(end: &End<'_>, firewalls: &Firewalls) -> Findings {
     }
     tables.dedup();
     match count {
-        0 => findings.or("none of its mapping rules is here"),
-        count => findings.or(format!("its {count} rules in the {} map as twinat does", few(tables))),
+        0 => findings.or_ok("none of its mapping rules is here"),
+        count => findings.or_ok(format!("its {count} rules in the {} map as twinat does", few(tables))),
     }
 }
 
-fn outbound_difference(end: &End<'_>, real: Ipv4Net, to: Ipv4Net) -> Option<String> {
+fn outbound_difference(context: &Context<'_>, real: Ipv4Net, to: Ipv4Net) -> Option<String> {
     [real.network(), real.broadcast()].into_iter().find_map(|real| {
         let alias = netmap(real, to);
-        disagreement(end, alias, real).map(|ours| format!("turns {real} into {alias}, {ours}"))
+        disagreement(context, alias, real).map(|ours| format!("turns {real} into {alias}, {ours}"))
     })
 }
 
 /// vpn2 matches the whole pool of seed aliases, so only the parts that twinat maps are compared.
-fn inbound_difference(end: &End<'_>, aliases: Ipv4Net, to: Ipv4Net) -> Option<String> {
-    let mut shared: Vec<_> = (end.settings.plan.mappings().iter().map(|mapping| mapping.alias))
+fn inbound_difference(context: &Context<'_>, aliases: Ipv4Net, to: Ipv4Net) -> Option<String> {
+    let mut shared: Vec<_> = (context.intent.sites.iter().flat_map(Site::mappings).map(|mapping| mapping.alias))
         .filter_map(
             |ours| if aliases.contains(&ours) { Some(ours) } else { ours.contains(&aliases).then_some(aliases) },
         )
@@ -64,14 +68,14 @@ fn inbound_difference(end: &End<'_>, aliases: Ipv4Net, to: Ipv4Net) -> Option<St
     }
     shared.iter().flat_map(|part| [part.network(), part.broadcast()]).find_map(|alias| {
         let real = netmap(alias, to);
-        disagreement(end, alias, real).map(|ours| format!("makes {real} of {alias}, {ours}"))
+        disagreement(context, alias, real).map(|ours| format!("makes {real} of {alias}, {ours}"))
     })
 }
 
-fn disagreement(end: &End<'_>, alias: Ipv4Addr, real: Ipv4Addr) -> Option<String> {
-    match end.translator.to_real(Alias(alias)) {
-        Some(Real(ours)) if ours == real => None,
-        Some(ours) => Some(format!("which twinat takes for {ours}")),
+fn disagreement(context: &Context<'_>, alias: Ipv4Addr, real: Ipv4Addr) -> Option<String> {
+    match context.classifier.resolve(alias.into()) {
+        Some((_, ours)) if ours == real => None,
+        Some((_, ours)) => Some(format!("which twinat takes for {ours}")),
         None => Some("which twinat does not map".into()),
     }
 }

@@ -4,17 +4,19 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
-use nat_core::{Plan, PlanId, Side};
+use nat_core::{PlanId, SiteId};
 
-use super::wire::{MAX_CONFLICTS, Pair};
-use crate::status::Conflict;
+use super::wire::{Conflict, MAX_CONFLICTS, Pair};
+use crate::intent::{Intent, Site};
+use crate::status;
 
-/// Past this many conflicts, whole mappings are refused. So the seed end's own plan bounds the list.
+/// With more conflicts than this, whole mappings are refused and not their conflicting parts. The length of the list
+/// then depends on this end's plan, and not on what the peer sends.
 const MAX_EXACT_REFUSALS: usize = 1024;
 
-/// As much of a plan as the two ends must agree on.
+/// As much of a plan as two ends must agree on.
 #[derive(Clone, Debug)]
-pub struct Outline {
+pub(super) struct PlanSummary {
     pub id: PlanId,
     pub translates: bool,
     /// In the order of their aliases, which are disjoint.
@@ -22,56 +24,75 @@ pub struct Outline {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Comparison {
+pub(super) struct Comparison {
     pub mismatch: bool,
     /// The first few.
     pub conflicts: Vec<Conflict>,
     pub conflict_count: usize,
-    /// The shoot's aliases that are not safe to dial.
+    /// The callee's aliases that are not safe to dial.
     pub unsafe_aliases: Vec<Ipv4Net>,
-    /// How many mappings only the seed end has, and only the shoot end.
-    pub one_sided: (usize, usize),
+    /// How many mappings only the caller has.
+    pub only_ours: usize,
+    /// How many only the callee has.
+    pub only_theirs: usize,
 }
 
-impl Outline {
-    pub fn new(plan: &Plan) -> Self {
-        let mut pairs: Vec<_> = plan.mappings().iter().map(|m| Pair { alias: m.alias, real: m.real }).collect();
+impl PlanSummary {
+    /// The mappings of this site and of `peer`. Those of other sites are none of that peer's business.
+    pub fn new(intent: &Intent, peer: SiteId) -> Self {
+        let mappings = intent.local().mappings().chain(intent.site(peer).mappings());
+        let mut pairs: Vec<_> = mappings.map(|mapping| Pair { alias: mapping.alias, real: mapping.real }).collect();
         pairs.sort_unstable();
-        Outline { id: plan.id(), translates: plan.translates(), pairs: pairs.into() }
+        PlanSummary { id: intent.plan_id, translates: intent.translates, pairs: pairs.into() }
     }
 }
 
-/// Compares the seed end's plan, of which `ours` is the outline, with a shoot end's.
-pub fn compare(plan: &Plan, ours: &Outline, theirs: &Outline) -> Comparison {
-    let shoot_pools = || plan.pools().filter(|(class, _)| class.side() == Side::Shoot).map(|(_, pool)| pool);
+/// Compares the caller's plan with that of an agent at the site `callee`.
+pub(super) fn compare(callee: &Site, ours: &PlanSummary, theirs: &PlanSummary) -> Comparison {
     if ours.translates != theirs.translates {
-        let unsafe_aliases = shoot_pools().filter(|_| ours.translates).collect();
+        let unsafe_aliases = callee.pools().filter(|_| ours.translates).collect();
         return Comparison { mismatch: true, unsafe_aliases, ..Comparison::default() };
     }
 
-    let (mut conflicts, mut whole) = (Vec::new(), Vec::new());
-    let mut one_sided = (0, 0);
-    for &seed in ours.pairs.iter() {
-        one_sided.0 += usize::from(overlapping(&theirs.pairs, seed.alias).next().is_none());
-        for shoot in overlapping(&theirs.pairs, seed.alias) {
-            // Two prefixes that overlap are nested.
-            let alias = if seed.alias.contains(&shoot.alias) { shoot.alias } else { seed.alias };
-            let conflict = Conflict { alias, seed: meaning(seed, alias), shoot: meaning(shoot, alias) };
-            if conflict.seed != conflict.shoot {
+    let mut conflicts = Vec::new();
+    let mut conflicting_mappings = Vec::new();
+    for &our in ours.pairs.iter() {
+        for their in overlapping(&theirs.pairs, our.alias) {
+            // Two prefixes that overlap are nested, so they share the smaller one.
+            let alias = if our.alias.contains(&their.alias) { their.alias } else { our.alias };
+            let conflict = Conflict { alias, at_caller: real_part(our, alias), at_callee: real_part(their, alias) };
+            if conflict.at_caller != conflict.at_callee {
                 conflicts.push(conflict);
-                whole.push(seed.alias);
+                conflicting_mappings.push(our.alias);
             }
         }
     }
-    one_sided.1 = theirs.pairs.iter().filter(|pair| overlapping(&ours.pairs, pair.alias).next().is_none()).count();
 
     let conflict_count = conflicts.len();
-    let mut unsafe_aliases =
-        if conflict_count > MAX_EXACT_REFUSALS { whole } else { conflicts.iter().map(|c| c.alias).collect() };
+    let mut unsafe_aliases = match conflict_count > MAX_EXACT_REFUSALS {
+        true => conflicting_mappings,
+        false => conflicts.iter().map(|conflict| conflict.alias).collect(),
+    };
     unsafe_aliases.dedup();
-    unsafe_aliases.retain(|alias| shoot_pools().any(|pool| pool.contains(alias)));
-    let conflicts = conflicts[..conflict_count.min(MAX_CONFLICTS)].to_vec();
-    Comparison { mismatch: conflict_count > 0, conflicts, conflict_count, unsafe_aliases, one_sided }
+    // A callee can get only its own aliases refused.
+    unsafe_aliases.retain(|alias| callee.pools().any(|pool| pool.contains(alias)));
+    Comparison {
+        mismatch: conflict_count > 0,
+        conflicts: conflicts[..conflict_count.min(MAX_CONFLICTS)].into(),
+        conflict_count,
+        unsafe_aliases,
+        only_ours: count_unmatched(&ours.pairs, &theirs.pairs),
+        only_theirs: count_unmatched(&theirs.pairs, &ours.pairs),
+    }
+}
+
+pub(super) fn conflict_report(&Conflict { alias, at_caller, at_callee }: &Conflict) -> status::Conflict {
+    status::Conflict { alias, at_caller, at_callee }
+}
+
+/// How many of `pairs` share no alias with any of `others`.
+fn count_unmatched(pairs: &[Pair], others: &[Pair]) -> usize {
+    pairs.iter().filter(|pair| overlapping(others, pair.alias).next().is_none()).count()
 }
 
 fn overlapping(pairs: &[Pair], alias: Ipv4Net) -> impl Iterator<Item = Pair> + '_ {
@@ -80,7 +101,7 @@ fn overlapping(pairs: &[Pair], alias: Ipv4Net) -> impl Iterator<Item = Pair> + '
 }
 
 /// The real addresses that a part of the pair's alias stands for.
-fn meaning(pair: Pair, part: Ipv4Net) -> Ipv4Net {
-    let flipped = pair.alias.network().to_bits() ^ pair.real.network().to_bits();
-    Ipv4Net::new_assert(Ipv4Addr::from_bits(part.network().to_bits() ^ flipped), part.prefix_len())
+fn real_part(pair: Pair, part: Ipv4Net) -> Ipv4Net {
+    let offset = part.network().to_bits() - pair.alias.network().to_bits();
+    Ipv4Net::new_assert(Ipv4Addr::from_bits(pair.real.network().to_bits() + offset), part.prefix_len())
 }

@@ -1,29 +1,30 @@
-//! How the two ends compare their plans. The seed end asks, and the shoot end, which is not trusted, answers.
+//! A session with each peer: probes, agreement on the aliases, and the choice of a path.
 //!
-//! Nothing here touches a socket or a clock: the caller passes datagrams and the time in.
+//! The caller's agent asks, and the callee's agent, which is not trusted, answers. `prober`, `responder` and
+//! `paths::selector` are state machines, into which datagrams and the time are passed. `outbound` and `inbound` join
+//! them to sockets.
 
 mod compare;
+mod error;
+mod inbound;
+mod outbound;
+mod paths;
 mod prober;
 mod responder;
+mod session;
+mod sessions;
+mod socket;
 mod targets;
+mod timing;
 pub mod wire;
 
-use std::time::Duration;
-
-pub use prober::{Prober, ShootEnd};
+pub use error::Error;
+pub use paths::Pinger;
+pub use prober::Prober;
 pub use responder::Responder;
-pub use targets::{Target, targets};
-
-/// The time between probes. After a handshake, OpenVPN 2.6 runs its TLS state machine for every packet until it has
-/// sent nothing for a whole second of the clock. Probes in every second would keep it that slow for ever.
-const INTERVAL: Duration = Duration::from_millis(1100);
-/// A peer is silent after three lost probes.
-const SILENCE: Duration = Duration::from_millis(3500);
-
-/// A number that nobody else can predict.
-pub fn nonce() -> u64 {
-    getrandom::u64().expect("the kernel has random numbers")
-}
+pub use session::{Session, SessionReport, SessionStart};
+pub use sessions::{Sessions, open_offline, open_online};
+pub use targets::ProbeTarget;
 
 #[cfg(test)]
 mod tests;

@@ -1,19 +1,26 @@
 //! A prober and a responder, joined by their wire format.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ipnet::Ipv4Net;
-use nat_core::{Alias, PlanId, Translator};
+use nat_core::{Alias, PlanId, SiteId};
 
-use super::compare::{Outline, compare};
+use twinat_netlink::route::{Address, Link, LinkIndex, Network};
+
+use super::compare::{PlanSummary, compare};
 use super::responder::MAX_LEARNED;
-use super::wire::{self, Page, Pair, Probe, Reply, Verdict};
-use super::*;
-use crate::config::testing::settings;
-use crate::network::{Address, Link, LinkIndex, Network};
-use crate::status::{Conflict, PeerState};
+use super::targets::probe_targets;
+use super::timing::INTERVAL;
+use super::wire::{self, Agreement, Conflict, Page, Pair, Probe, Reply};
+use super::{ProbeTarget, Prober, Responder};
+use crate::intent::{Host, Intent};
+use crate::profile::testing::intent;
+use crate::status::PeerState;
 
+const CALLER: SiteId = SiteId(0);
+const CALLEE: SiteId = SiteId(1);
 const TUNNEL: LinkIndex = LinkIndex(7);
 const SEED: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 168, 0, 1));
 const SHOOT: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 168, 0, 2));
@@ -31,9 +38,9 @@ struct Ends {
 impl Ends {
     fn new(seed: &str, shoot: &str) -> Self {
         let now = Instant::now();
-        let mut prober = Prober::new(settings(seed), Vec::new(), now);
-        prober.aim(&[Target { address: SHOOT, link: TUNNEL, path: None }], Vec::new(), now);
-        Ends { prober, responder: Responder::new(settings(&format!("side: shoot, {shoot}")), 1), now, probes: 0 }
+        let mut prober = new_prober(intent(seed), Vec::new(), now);
+        prober.set_targets(&[ProbeTarget { address: SHOOT, link: TUNNEL, path: None }], Vec::new(), now);
+        Ends { prober, responder: new_responder(intent(&format!("side: shoot, {shoot}")), 1), now, probes: 0 }
     }
 
     /// `wire` may change or lose each reply.
@@ -85,7 +92,7 @@ fn the_wire_format_is_as_documented() {
 #[test]
 fn the_largest_messages_fit_one_packet() {
     let mut probe = Probe { addresses: vec![ip("fd00::1"); 300], ..sample_probe() };
-    probe.verdict.iter_mut().for_each(|verdict| verdict.conflicts = verdict.conflicts.repeat(300));
+    probe.agreement.iter_mut().for_each(|agreement| agreement.conflicts = agreement.conflicts.repeat(300));
     let page = Page { total: 300, offset: 0, pairs: sample_reply().page.unwrap().pairs.repeat(300) };
     let reply = Reply { unready: Some("é".repeat(300)), page: Some(page), ..sample_reply() };
     assert!(probe.encode().len() <= wire::MAX_BYTES && reply.encode().len() <= wire::MAX_BYTES);
@@ -101,10 +108,11 @@ fn exactly_the_aliases_with_two_meanings_are_unsafe() {
         let [ours, theirs] = [(); 2].map(|()| {
             let range = |_| Ipv4Net::new_assert([10, 0, 0, random.u8(..64)].into(), random.u8(27..=32)).trunc();
             let ranges: Vec<_> = (0..1 + seed % 4).map(range).map(|net| net.to_string()).collect();
-            settings(&format!("shoot-nodes: [{}]", ranges.join(",")))
+            intent(&format!("shoot-nodes: [{}]", ranges.join(",")))
         });
-        let comparison = compare(&ours.plan, &Outline::new(&ours.plan), &Outline::new(&theirs.plan));
-        let translators = [&ours, &theirs].map(|end| Translator::new(&end.plan));
+        let comparison =
+            compare(ours.site(CALLEE), &PlanSummary::new(&ours, CALLEE), &PlanSummary::new(&theirs, CALLEE));
+        let translators = [&ours, &theirs].map(|end| end.address_plan());
         let mut any = false;
         for alias in net("242.0.0.0/24").subnets(32).unwrap().map(|host| host.addr()) {
             let [ours, theirs] = translators.each_ref().map(|translator| translator.to_real(Alias(alias)));
@@ -168,7 +176,7 @@ fn many_pages_arrive_although_replies_are_lost() {
 fn a_conflict_that_this_end_makes_is_refused_before_any_probe() {
     let mut ends = Ends::new(NODES, NODES);
     ends.talk(INTERVAL, Some);
-    ends.prober.reconfigure(settings(REVERSED), ends.now);
+    ends.prober.reconfigure(intent(REVERSED), ends.now);
     assert_eq!(ends.refused(), ["242.0.0.0/23"]);
 }
 
@@ -176,7 +184,7 @@ fn a_conflict_that_this_end_makes_is_refused_before_any_probe() {
 fn a_refusal_outlasts_silence_but_not_for_ever() {
     let mut ends = Ends::new(NODES, REVERSED);
     ends.talk(INTERVAL, Some);
-    let restarted = Prober::new(settings(NODES), ends.prober.refused(ends.now), ends.now);
+    let restarted = new_prober(intent(NODES), ends.prober.refused(ends.now), ends.now);
     ends.talk(60 * INTERVAL, |_| None);
     assert_eq!((ends.states()[0], ends.refused().len(), restarted.refused(ends.now).len()), (PeerState::Silent, 1, 1));
     ends.talk(300 * INTERVAL, |_| None);
@@ -186,8 +194,12 @@ fn a_refusal_outlasts_silence_but_not_for_ever() {
 #[test]
 fn where_another_routes_every_shoot_end_counts_also_while_it_is_silent() {
     let (start, inherited) = (Instant::now(), vec![net("242.0.0.0/24")]);
-    let mut prober = Prober::new(settings(&format!("topology: ha, compat: vpn2, {NODES}")), inherited.clone(), start);
-    prober.aim(&[SHOOT, SEED].map(|address| Target { address, link: TUNNEL, path: None }), Vec::new(), start);
+    let mut prober = new_prober(intent(&format!("topology: ha, compat: vpn2, {NODES}")), inherited.clone(), start);
+    prober.set_targets(
+        &[SHOOT, SEED].map(|address| ProbeTarget { address, link: TUNNEL, path: None }),
+        Vec::new(),
+        start,
+    );
     let [agreeing, differing] = [(SHOOT, NODES), (SEED, REVERSED)];
 
     converse(&mut prober, &[agreeing], start);
@@ -207,7 +219,7 @@ fn with_paths_only_the_active_shoot_end_counts() {
     let later = now + INTERVAL;
     converse(&mut prober, &[(SHOOT, REVERSED), (SEED, NODES)], later);
     for (path, refused) in [(0, vec![net("242.0.0.0/23")]), (1, vec![])] {
-        prober.follow(Some(path), later);
+        prober.set_active_path(Some(path), later);
         assert_eq!(prober.refused(later), refused);
     }
 }
@@ -268,7 +280,7 @@ fn a_shoot_end_that_lies_gets_little_time_and_blocks_only_its_own_aliases() {
 
 #[test]
 fn only_seed_addresses_are_learned_from_the_newest_active_probe_and_only_so_many() {
-    let (now, mut responder) = (Instant::now(), Responder::new(settings(HA_SHOOT), 1));
+    let (now, mut responder) = (Instant::now(), new_responder(intent(HA_SHOOT), 1));
     let mut teach = |link, sequence, active, addresses: &[IpAddr]| {
         let probe = Probe { sequence, active, addresses: addresses.into(), ..sample_probe() };
         responder.answer(SEED, LinkIndex(link), probe, None, now);
@@ -293,7 +305,8 @@ fn probes_go_to_the_likely_peers_of_a_tunnel_and_nowhere_else() {
         let link = Link { index: TUNNEL, name: device.into(), up: true, ..Link::default() };
         let own = Address { link: TUNNEL, net: own.parse().unwrap(), peer: peer.map(ip), usable: true };
         let network = Network { links: vec![link], addresses: vec![own], ..Network::default() };
-        targets(&settings(entries), &network)
+        let intent = intent(entries);
+        probe_targets(&Host::new(&intent, &network, &[]), &intent.peers[&CALLEE])
             .iter()
             .map(|target| target.address.to_string())
             .collect::<Vec<_>>()
@@ -314,11 +327,10 @@ fn probes_go_to_the_likely_peers_of_a_tunnel_and_nowhere_else() {
 /// A seed end with a path to each address. The first is active.
 fn with_paths(addresses: &[IpAddr], inherited: Vec<Ipv4Net>, now: Instant) -> Prober {
     let paths: Vec<_> = addresses.iter().map(|address| format!("tap0@{address}")).collect();
-    let mut prober =
-        Prober::new(settings(&format!("topology: ha, path: [{}], {NODES}", paths.join(","))), inherited, now);
-    let target = |(path, &address)| Target { address, link: TUNNEL, path: Some(path) };
-    prober.aim(&addresses.iter().enumerate().map(target).collect::<Vec<_>>(), Vec::new(), now);
-    prober.follow(Some(0), now);
+    let mut prober = new_prober(intent(&format!("topology: ha, path: [{}], {NODES}", paths.join(","))), inherited, now);
+    let target = |(path, &address)| ProbeTarget { address, link: TUNNEL, path: Some(path) };
+    prober.set_targets(&addresses.iter().enumerate().map(target).collect::<Vec<_>>(), Vec::new(), now);
+    prober.set_active_path(Some(0), now);
     prober
 }
 
@@ -327,14 +339,23 @@ fn converse(prober: &mut Prober, ends: &[(IpAddr, &str)], now: Instant) {
     while let Some((address, link, probe)) = prober.poll(now) {
         for (_, entries) in ends.iter().filter(|&&(at, _)| at == address) {
             let IpAddr::V4(own) = address else { panic!("{address} is not IPv4") };
-            let mut responder = Responder::new(settings(&format!("side: shoot, {entries}")), own.octets()[3].into());
+            let mut responder = new_responder(intent(&format!("side: shoot, {entries}")), own.octets()[3].into());
             prober.receive(address, link, responder.answer(SEED, link, probe.clone(), None, now), now);
         }
     }
 }
 
+fn new_prober(intent: Arc<Intent>, refused: Vec<Ipv4Net>, now: Instant) -> Prober {
+    Prober::new(intent, CALLEE, refused, now)
+}
+
+fn new_responder(intent: Arc<Intent>, replica: u64) -> Responder {
+    Responder::new(intent, CALLER, replica)
+}
+
 fn sample_probe() -> Probe {
-    let conflict = Conflict { alias: net("242.0.0.0/24"), seed: net("10.250.8.0/24"), shoot: net("10.250.9.0/24") };
+    let conflict =
+        Conflict { alias: net("242.0.0.0/24"), at_caller: net("10.250.8.0/24"), at_callee: net("10.250.9.0/24") };
     Probe {
         nonce: 1,
         plan: PlanId(2),
@@ -343,7 +364,7 @@ fn sample_probe() -> Probe {
         sequence: 4,
         active: true,
         page: Some(100),
-        verdict: Some(Verdict { about: PlanId(5), mismatch: true, conflicts: vec![conflict] }),
+        agreement: Some(Agreement { about: PlanId(5), mismatch: true, conflicts: vec![conflict] }),
         addresses: vec![ip("241.100.23.0")],
     }
 }
@@ -351,7 +372,7 @@ fn sample_probe() -> Probe {
 fn sample_reply() -> Reply {
     let page =
         Page { total: 1, offset: 0, pairs: vec![Pair { alias: net("242.0.0.0/24"), real: net("10.250.9.0/24") }] };
-    Reply { nonce: 1, plan: PlanId(5), translates: true, end: 6, unready: Some("no".into()), page: Some(page) }
+    Reply { nonce: 1, plan: PlanId(5), translates: true, replica: 6, unready: Some("no".into()), page: Some(page) }
 }
 
 fn ip(text: &str) -> IpAddr {

@@ -8,29 +8,30 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::Ipv4Net;
 use nat_core::{MAX_RANGES, PlanId};
 
-use crate::status::Conflict;
-
 /// No message is larger, so none is fragmented: this is IPv6's least MTU, less the IPv6 and UDP headers.
 pub const MAX_BYTES: usize = 1232;
-pub const MAX_CONFLICTS: usize = 8;
-pub const MAX_ADDRESSES: usize = 8;
-pub const MAX_REASON: usize = 255;
+pub(super) const MAX_CONFLICTS: usize = 8;
+pub(super) const MAX_ADDRESSES: usize = 8;
+const MAX_REASON: usize = 255;
 /// The mappings in every page but the last.
-pub const PAGE: usize = 100;
+pub(super) const PAGE: usize = 100;
 
 const MAGIC_AND_VERSION: [u8; 5] = *b"TWNT\x01";
 const PROBE: u8 = 1;
 const REPLY: u8 = 2;
 
+// The flags of both kinds of message, of a probe, and of a reply.
 const TRANSLATES: u8 = 1;
+
 const ACTIVE: u8 = 2;
 const WANTS_PAGE: u8 = 4;
-const JUDGED: u8 = 8;
+const HAS_AGREEMENT: u8 = 8;
 const MISMATCH: u8 = 16;
+
 const UNREADY: u8 = 2;
 const HAS_PAGE: u8 = 4;
 
-/// From the seed end.
+/// From the caller.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
     pub nonce: u64,
@@ -39,37 +40,37 @@ pub struct Probe {
     /// Chosen when the agent starts. With `sequence`, it tells a probe that was delayed from a newer one.
     pub instance: u64,
     pub sequence: u64,
-    /// The seed end routes over the path that this probe took.
+    /// The caller routes over the path that this probe took.
     pub active: bool,
-    /// Asks for the shoot end's mappings from this position on.
+    /// Asks for the callee's mappings from this position on.
     pub page: Option<u32>,
-    pub verdict: Option<Verdict>,
-    /// The seed end's own addresses, as they appear in the tunnel.
+    pub agreement: Option<Agreement>,
+    /// The caller's own addresses, as they appear in the tunnel.
     pub addresses: Vec<IpAddr>,
 }
 
-/// What the seed end makes of the shoot end's plan.
+/// What the caller makes of the callee's plan.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct Agreement {
     pub about: PlanId,
     pub mismatch: bool,
     pub conflicts: Vec<Conflict>,
 }
 
-/// From the shoot end.
+/// From the callee.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reply {
     pub nonce: u64,
     pub plan: PlanId,
     pub translates: bool,
-    /// The same on every path to one shoot end.
-    pub end: u64,
+    /// The same on every path to one replica of the callee.
+    pub replica: u64,
     /// The reason, if it is unready.
     pub unready: Option<String>,
     pub page: Option<Page>,
 }
 
-/// A run of the shoot end's mappings, in the order of their aliases.
+/// A run of the callee's mappings, in the order of their aliases.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Page {
     pub total: u32,
@@ -84,16 +85,29 @@ pub struct Pair {
     pub real: Ipv4Net,
 }
 
+/// Aliases that stand for different real addresses at the two ends. The three ranges have one size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conflict {
+    pub alias: Ipv4Net,
+    pub at_caller: Ipv4Net,
+    pub at_callee: Ipv4Net,
+}
+
+/// A number that nobody else can predict.
+pub(super) fn nonce() -> u64 {
+    getrandom::u64().expect("the kernel has random numbers")
+}
+
 impl Probe {
     /// Lists are cut to their limits.
     pub fn encode(&self) -> Vec<u8> {
-        let verdict = self.verdict.as_ref();
+        let agreement = self.agreement.as_ref();
         let flags = [
             (TRANSLATES, self.translates),
             (ACTIVE, self.active),
             (WANTS_PAGE, self.page.is_some()),
-            (JUDGED, verdict.is_some()),
-            (MISMATCH, verdict.is_some_and(|verdict| verdict.mismatch)),
+            (HAS_AGREEMENT, agreement.is_some()),
+            (MISMATCH, agreement.is_some_and(|agreement| agreement.mismatch)),
         ];
         let mut out = header(PROBE, &flags, self.nonce, self.plan);
         out.extend([self.instance, self.sequence].map(u64::to_be_bytes).as_flattened());
@@ -102,10 +116,10 @@ impl Probe {
             IpAddr::V6(address) => out.extend([6].into_iter().chain(address.octets())),
         });
         out.extend(self.page.into_iter().flat_map(u32::to_be_bytes));
-        if let Some(verdict) = verdict {
-            out.extend(verdict.about.0.to_be_bytes());
-            push_list(&mut out, &verdict.conflicts, MAX_CONFLICTS, |out, conflict| {
-                push_ranges(out, &[conflict.alias, conflict.seed, conflict.shoot]);
+        if let Some(agreement) = agreement {
+            out.extend(agreement.about.0.to_be_bytes());
+            push_list(&mut out, &agreement.conflicts, MAX_CONFLICTS, |out, conflict| {
+                push_ranges(out, &[conflict.alias, conflict.at_caller, conflict.at_callee]);
             });
         }
         out
@@ -120,14 +134,14 @@ impl Probe {
             _ => None,
         })?;
         let page = reader.optional(has(WANTS_PAGE), Reader::u32)?;
-        let verdict = reader.optional(has(JUDGED), |reader| {
+        let agreement = reader.optional(has(HAS_AGREEMENT), |reader| {
             let about = PlanId(reader.u64()?);
-            let conflict = |[alias, seed, shoot]: [Ipv4Net; 3]| Conflict { alias, seed, shoot };
+            let conflict = |[alias, at_caller, at_callee]: [Ipv4Net; 3]| Conflict { alias, at_caller, at_callee };
             let conflicts = reader.list(MAX_CONFLICTS, |reader| reader.ranges().map(conflict))?;
-            Some(Verdict { about, mismatch: has(MISMATCH), conflicts })
+            Some(Agreement { about, mismatch: has(MISMATCH), conflicts })
         })?;
         let (translates, active) = (has(TRANSLATES), has(ACTIVE));
-        Some(Probe { nonce, plan, translates, instance, sequence, active, page, verdict, addresses })
+        Some(Probe { nonce, plan, translates, instance, sequence, active, page, agreement, addresses })
     }
 }
 
@@ -136,7 +150,7 @@ impl Reply {
     pub fn encode(&self) -> Vec<u8> {
         let flags = [(TRANSLATES, self.translates), (UNREADY, self.unready.is_some()), (HAS_PAGE, self.page.is_some())];
         let mut out = header(REPLY, &flags, self.nonce, self.plan);
-        out.extend(self.end.to_be_bytes());
+        out.extend(self.replica.to_be_bytes());
         if let Some(reason) = &self.unready {
             push_list(&mut out, reason.as_bytes(), reason.floor_char_boundary(MAX_REASON), |out, &byte| out.push(byte));
         }
@@ -149,7 +163,7 @@ impl Reply {
 
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (mut reader, has, nonce, plan) = Reader::open(bytes, REPLY)?;
-        let end = reader.u64()?;
+        let replica = reader.u64()?;
         let unready = reader.optional(has(UNREADY), |reader| {
             String::from_utf8(reader.list(MAX_REASON, |reader| reader.take().map(|[byte]| byte))?).ok()
         })?;
@@ -159,7 +173,7 @@ impl Reply {
             let is_full = pairs.len() == PAGE.min(total.checked_sub(offset)? as usize);
             (is_full && total as usize <= MAX_RANGES).then_some(Page { total, offset, pairs })
         })?;
-        Some(Reply { nonce, plan, translates: has(TRANSLATES), end, unready, page })
+        Some(Reply { nonce, plan, translates: has(TRANSLATES), replica, unready, page })
     }
 }
 

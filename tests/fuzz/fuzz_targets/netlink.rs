@@ -1,16 +1,16 @@
 //! Any datagram from netlink is read without a panic, by every reader.
 #![no_main]
 
-use twinat::kernel::message::{Message, messages};
-use twinat::kernel::{conntrack, nft, rtnl};
+use twinat_netlink::message::{Message, messages};
+use twinat_netlink::{conntrack, nft, route};
 
 libfuzzer_sys::fuzz_target!(|datagram: &[u8]| {
     // The input as one bare payload too, so that the readers are reached before a valid header is found.
     let bare = Message { kind: 0, flags: 0, sequence: 0, port: 0, payload: datagram };
     for message in messages(datagram).chain([bare]) {
-        rtnl::parse_link(message);
-        rtnl::parse_address(message);
-        rtnl::parse_routes(message);
+        route::parse_link(message);
+        route::parse_address(message);
+        route::parse_route(message);
         conntrack::parse(message);
         for element in nft::parse_elements(message).into_iter().flatten() {
             assert!(element.key.first <= element.key.last);
@@ -18,6 +18,6 @@ libfuzzer_sys::fuzz_target!(|datagram: &[u8]| {
             element.key.ipv4_prefixes();
         }
         let attrs = message.netfilter().1;
-        assert!(attrs.confirms(attrs, &[]));
+        assert!(attrs.includes(attrs, &[]));
     }
 });

@@ -5,23 +5,30 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use twinat::network::LinkIndex;
+use nat_core::Side;
+use twinat::config::RawSettings;
+use twinat::intent::Intent;
 use twinat::peer::wire::{MAX_BYTES, Probe, Reply};
-use twinat::peer::{Prober, Responder, Target};
-use twinat::config::{RawSettings, Settings};
+use twinat::peer::{ProbeTarget, Prober, Responder};
+use twinat::profile::Config;
+use twinat_netlink::route::LinkIndex;
 
 const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 const TUNNEL: LinkIndex = LinkIndex(1);
 
-static ENDS: LazyLock<[Arc<Settings>; 2]> = LazyLock::new(|| {
+static ENDS: LazyLock<[Arc<Intent>; 2]> = LazyLock::new(|| {
     let plan = "topology: ha, tunnel: tap0, seed-pods: 10.0.0.0/16, shoot-pods: [10.0.0.0/16, 10.0.7.0/24]";
-    ["seed", "shoot"].map(|side| RawSettings::from_text("", &format!("{{side: {side}, {plan}}}")).settings().unwrap().into())
+    ["seed", "shoot"]
+        .map(|side| Config::new(RawSettings::from_text("", &format!("{{side: {side}, {plan}}}"))).unwrap().intent)
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (mut rest, mut now) = (input, Instant::now());
-    let (mut prober, mut responder) = (Prober::new(ENDS[0].clone(), vec![], now), Responder::new(ENDS[1].clone(), 0));
-    prober.aim(&[Target { address: PEER, link: TUNNEL, path: None }], vec![], now);
+    let (mut prober, mut responder) = (
+        Prober::new(ENDS[0].clone(), Side::Shoot.into(), vec![], now),
+        Responder::new(ENDS[1].clone(), Side::Seed.into(), 0),
+    );
+    prober.set_targets(&[ProbeTarget { address: PEER, link: TUNNEL, path: None }], vec![], now);
 
     while let Some((&length, tail)) = rest.split_first() {
         let datagram;
@@ -42,7 +49,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             prober.receive(PEER, TUNNEL, Reply { nonce: probe.nonce, ..reply }, now);
             let report = prober.report(now);
             let is_shoots = |alias: Ipv4Addr| (242..=244).contains(&alias.octets()[0]);
-            assert!(report.refused.iter().all(|aliases| is_shoots(aliases.network()) && is_shoots(aliases.broadcast())));
+            assert!(
+                report.refused.iter().all(|aliases| is_shoots(aliases.network()) && is_shoots(aliases.broadcast()))
+            );
             assert!(report.peers.iter().flat_map(|peer| &peer.unready).all(|text| !text.contains(char::is_control)));
         }
     }

@@ -2,7 +2,7 @@
 #![no_main]
 
 use nat_core::{Class, Real, Translator};
-use twinat::config::{RawSettings, Key, Origin, Planned};
+use twinat::config::{Key, Origin, Planned, RawSettings};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let classes = [Class::SeedPods, Class::ShootPods, Class::ShootNodes, Class::SeedNodes, Class::ShootServices];

@@ -6,10 +6,11 @@ use anyhow::Result;
 
 use super::api::PodNetns;
 use super::netns::run_inside;
-use crate::daemon::{self, Agent, Config, Observer, Removed};
-use crate::desired::EssentialAddress;
+use crate::daemon::{self, Agent, Observer, Removed};
+use crate::dataplane::{self, Claim};
 use crate::input::BadInput;
-use crate::kernel::{self, Claim};
+use crate::intent::EssentialAddress;
+use crate::profile::Config;
 
 /// A running daemon. Its sockets keep the pod's namespace alive, so it must be stopped when the pod goes.
 pub struct PodAgent {
@@ -63,7 +64,7 @@ impl PodAgent {
 /// Removes the table and the routes. It returns `None` and removes nothing if another agent runs in the namespace.
 pub async fn remove_rules(netns: PodNetns) -> Result<Option<Removed>> {
     match run_inside(netns, || daemon::cleanup(&Claim::take()?)).await? {
-        Err(kernel::Error::AgentRunning) => Ok(None),
+        Err(daemon::Error::DataPlane(dataplane::Error::AgentRunning)) => Ok(None),
         removed => Ok(Some(removed?)),
     }
 }

@@ -8,8 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::api::Reason;
 use super::lifecycle::LabelState;
 use super::sandbox::Sandbox;
-use crate::daemon::{Config, Observer};
+use crate::daemon::Observer;
 use crate::kube::pod::{Pod, PodCondition};
+use crate::profile::Config;
 use crate::text::escape;
 
 /// The longest message, in bytes. A message may quote an annotation, and is stored in etcd.

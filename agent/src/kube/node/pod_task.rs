@@ -14,10 +14,11 @@ use super::pod_agent::{self, PodAgent};
 use super::pod_state::{PodReport, PodState, PodUpdate};
 use super::publisher::publish_condition;
 use super::sandbox::{Sandbox, SandboxError, SandboxResolver};
-use crate::config::Settings;
-use crate::daemon::{Config, essential};
+use crate::daemon::essential;
 use crate::input::BadInput;
+use crate::intent::Intent;
 use crate::kube::pod::{Exemption, Pod, settings};
+use crate::profile::Config;
 
 /// How often a task checks that its pod's process is still there. This needs no API server.
 const SANDBOX_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -151,13 +152,13 @@ impl PodTask<'_> {
             (Ok(_), _) => PodState::new(Reason::Failed, error),
         })?;
         if self.context.mode == Mode::DryRun {
-            let what = describe(&config.as_ref().map_err(invalid)?.settings);
+            let what = describe(&config.as_ref().map_err(invalid)?.intent);
             return Ok(PodState::new(Reason::DryRun, format!("would program {what}")));
         }
 
         // A running daemon cannot change its side, so that takes a new one.
         if let (Some(agent), Ok(config)) = (&self.agent, &config)
-            && agent.observer.snapshot().config.settings.side != config.settings.side
+            && agent.observer.snapshot().config.settings.end.side != config.settings.end.side
         {
             self.stop_agent().await;
         }
@@ -180,7 +181,7 @@ impl PodTask<'_> {
         match (snapshot.stats.reload_error, &snapshot.faults[..]) {
             (Some(cause), _) if config.is_err() => Err(PodState::new(Reason::InvalidSettings, refused(cause))),
             (Some(cause), _) => Err(PodState::new(Reason::Failed, refused(cause))),
-            (None, []) => Ok(PodState::new(Reason::Programmed, describe(&snapshot.config.settings))),
+            (None, []) => Ok(PodState::new(Reason::Programmed, describe(&snapshot.config.intent))),
             (None, faults) => Err(PodState::new(Reason::Failed, faults.join("; "))),
         }
     }
@@ -289,6 +290,6 @@ fn log(PodState { reason, message, .. }: &PodState) {
     }
 }
 
-fn describe(Settings { side, plan, .. }: &Settings) -> String {
-    format!("the {side} end of plan {}, with {} mappings", plan.id(), plan.mappings().len())
+fn describe(intent: &Intent) -> String {
+    format!("the {} end of plan {}, with {} mappings", intent.local().name, intent.plan_id, intent.mapping_count())
 }

@@ -104,7 +104,7 @@ impl Pages for PodRegistry {
         let daemons = pods.iter().filter_map(|(PodSummary { pod, .. }, report)| {
             Some((pod.namespace.as_str(), pod.name.as_str(), report.observer.as_ref()?))
         });
-        let mut text = crate::metrics::of_node(daemons, programmed);
+        let mut text = crate::daemon::metrics::of_node(daemons, programmed);
         prometheus_client::encoding::text::encode_registry(&mut text, &registry).expect("a string takes any text");
         text
     }
@@ -150,8 +150,8 @@ fn summarise(name: &PodName, report: &PodReport) -> Option<PodSummary> {
         programmed,
         reason,
         message,
-        side: config.map(|config| config.settings.side),
-        plan_id: config.map(|config| config.settings.plan.id().to_string()),
+        side: config.map(|config| config.settings.end.side),
+        plan_id: config.map(|config| config.settings.shared.plan.id().to_string()),
         peer: snapshot.as_ref().map(|snapshot| snapshot.peer.state),
     })
 }

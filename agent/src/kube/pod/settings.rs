@@ -8,8 +8,8 @@ use serde_saphyr::budget::{Budget, EnforcingPolicy, check_yaml_budget};
 use super::names::{API_SERVER_CONTAINER, CONFIG_ANNOTATION, VPN_SERVER_CONTAINER, VPN_SHOOT_CONTAINER_PREFIX};
 use super::object::Pod;
 use crate::config::{Key, Origin, RawSettings};
-use crate::daemon::Config;
 use crate::input::BadInput;
+use crate::profile::Config;
 
 /// The longest annotation or variable, which is room for about 1,000 ranges. There is a limit because all pods of a
 /// node share one agent's memory.
@@ -150,15 +150,15 @@ mod tests {
         ] {
             let pod = pod(&containers, "");
             let found = Exemption::of(&pod).map_or_else(|| Ok(config(&pod).unwrap().settings), Err);
-            assert!(found.iter().all(|settings| settings.compat == Compat::Vpn2));
-            assert_eq!(found.map(|settings| (settings.side, settings.topology)), expected, "{containers:?}");
+            assert!(found.iter().all(|settings| settings.shared.compat == Compat::Vpn2));
+            assert_eq!(found.map(|settings| (settings.end.side, settings.shared.topology)), expected, "{containers:?}");
         }
     }
 
     #[test]
     fn the_side_of_an_unknown_pod_is_not_guessed() {
         assert!(faults(&pod(&[container("openvpn", &[])], "")).contains("side"));
-        assert_eq!(config(&pod(&[container("openvpn", &[])], "side: shoot")).unwrap().settings.side, Side::Shoot);
+        assert_eq!(config(&pod(&[container("openvpn", &[])], "side: shoot")).unwrap().settings.end.side, Side::Shoot);
         assert!(faults(&pod(&[json!({"name": "web"})], "")).contains("no container has vpn2's variables"));
     }
 
@@ -166,7 +166,7 @@ mod tests {
     fn the_annotation_replaces_only_its_own_keys() {
         let pod = pod(&[container("vpn-seed-server", &[])], "\u{feff}shoot-pods:\r\n- 10.2.0.0/16\r\n");
         let settings = config(&pod).unwrap().settings;
-        let reals: Vec<_> = settings.plan.mappings().iter().map(|mapping| mapping.real.to_string()).collect();
+        let reals: Vec<_> = settings.shared.plan.mappings().iter().map(|mapping| mapping.real.to_string()).collect();
         assert_eq!(reals, ["10.1.0.0/16", "10.2.0.0/16"]);
     }
 

@@ -1,0 +1,218 @@
+//! The connection tracking table, streamed: an entry borrows from the datagram that it came in.
+
+use std::io;
+use std::net::SocketAddr;
+
+use nix::errno::Errno;
+use rtnetlink::packet_core::NLM_F_DUMP;
+
+use crate::error::{Error, is_errno};
+use crate::message::{Attrs, Message, netfilter_header, push_attr, push_nested};
+use crate::socket::Socket;
+
+// From linux/netfilter/nfnetlink_conntrack.h.
+const NEW: u16 = 0x100;
+const GET: u16 = 0x101;
+const DELETE: u16 = 0x102;
+const GET_STATS: u16 = 0x105;
+const CTA_TUPLE_ORIG: u16 = 1;
+const CTA_TUPLE_REPLY: u16 = 2;
+const CTA_STATUS: u16 = 3;
+const CTA_TCP_STATE: [u16; 3] = [4, 1, 1];
+const CTA_MARK: u16 = 8;
+const CTA_ID: u16 = 12;
+const CTA_ZONE: u16 = 18;
+const CTA_MARK_MASK: u16 = 21;
+const CTA_TUPLE_IP: u16 = 1;
+const CTA_TUPLE_PROTO: u16 = 2;
+const CTA_IP_V4_SRC: u16 = 1;
+const CTA_IP_V4_DST: u16 = 2;
+const CTA_IP_V6_SRC: u16 = 3;
+const CTA_IP_V6_DST: u16 = 4;
+const CTA_PROTO_NUM: u16 = 1;
+const CTA_PROTO_SRC_PORT: u16 = 2;
+const CTA_PROTO_DST_PORT: u16 = 3;
+const CTA_STATS_GLOBAL_ENTRIES: u16 = 1;
+const CTA_STATS_GLOBAL_MAX_ENTRIES: u16 = 2;
+const IPS_SEEN_REPLY: u32 = 1 << 1;
+const NFNLGRP_CONNTRACK_NEW: u32 = 1;
+const ANY_FAMILY: u8 = 0;
+
+/// One search among new connections reads no more datagrams, since a busy host never runs out of them.
+const MAX_DATAGRAMS: usize = 10_000;
+
+pub struct Conntrack {
+    socket: Socket,
+}
+
+/// Hears of connections as conntrack takes them in. A refused one is forgotten too soon for a dump to show it.
+pub struct NewFlows {
+    socket: Socket,
+}
+
+/// One tracked connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flow {
+    pub protocol: u8,
+    /// The first packet, before any translation.
+    pub original: Tuple,
+    /// The answer that is expected to it, after all translation.
+    pub reply: Tuple,
+    pub mark: u32,
+    pub replied: bool,
+    /// The kernel's `enum tcp_conntrack`.
+    pub tcp_state: Option<u8>,
+}
+
+/// The ports are zero for a protocol that has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tuple {
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+}
+
+/// A flow, with the attributes by which the kernel finds it again.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub flow: Flow,
+    family: u8,
+    attrs: Attrs<'a>,
+}
+
+/// How full the table is.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub entries: u32,
+    pub limit: u32,
+}
+
+impl Conntrack {
+    pub fn open() -> Result<Self, Error> {
+        Ok(Conntrack { socket: Socket::netfilter(&[])? })
+    }
+
+    /// Passes on each entry that has all the bits of `mark`.
+    pub fn for_each(&mut self, mark: u32, mut each: impl FnMut(Entry<'_>)) -> Result<(), Error> {
+        let mut request = netfilter_header(ANY_FAMILY);
+        if mark != 0 {
+            push_mark(&mut request, mark);
+        }
+        let dumped = self.socket.request(GET, NLM_F_DUMP, &request, |message| {
+            if let Some(entry) = parse(message) {
+                each(entry);
+            }
+        });
+        dumped.map_err(failed("list connections"))
+    }
+
+    /// False if the entry was gone already. Its id is sent along, so a newer one with the same addresses stays.
+    pub fn delete(&mut self, entry: &Entry<'_>) -> Result<bool, Error> {
+        let mut request = entry.key();
+        if let Some(id) = entry.attrs.get(CTA_ID) {
+            push_attr(&mut request, CTA_ID, id.0);
+        }
+        found(self.socket.request(DELETE, 0, &request, |_| {})).map_err(failed("delete a connection"))
+    }
+
+    /// Sets these bits of the entry's mark, and leaves the others.
+    pub fn mark(&mut self, entry: &Entry<'_>, bits: u32) -> Result<bool, Error> {
+        let mut request = entry.key();
+        push_mark(&mut request, bits);
+        found(self.socket.request(NEW, 0, &request, |_| {})).map_err(failed("mark a connection"))
+    }
+
+    pub fn usage(&mut self) -> Result<Usage, Error> {
+        let mut usage = Usage { entries: 0, limit: 0 };
+        let read = self.socket.request(GET_STATS, 0, &netfilter_header(ANY_FAMILY), |message| {
+            let number = |kind| message.netfilter().1.get(kind).and_then(Attrs::be32).unwrap_or(0);
+            usage = Usage { entries: number(CTA_STATS_GLOBAL_ENTRIES), limit: number(CTA_STATS_GLOBAL_MAX_ENTRIES) };
+        });
+        read.map(|()| usage).map_err(failed("count connections"))
+    }
+}
+
+impl NewFlows {
+    pub fn open() -> Result<Self, Error> {
+        Ok(NewFlows { socket: Socket::netfilter(&[NFNLGRP_CONNTRACK_NEW])? })
+    }
+
+    /// Searches the connections made since the last call. There are none where `nf_conntrack_events` is 0.
+    pub fn find(&self, wanted: impl Fn(&Flow) -> bool) -> Option<Flow> {
+        let mut found = None;
+        _ = self.socket.drain(MAX_DATAGRAMS, |message| {
+            found = found.or(parse(message).map(|entry| entry.flow).filter(&wanted));
+        });
+        found
+    }
+}
+
+pub fn parse(message: Message<'_>) -> Option<Entry<'_>> {
+    let (family, attrs) = message.netfilter();
+    let number = |kind| attrs.get(kind).and_then(Attrs::be32).unwrap_or(0);
+    let (protocol, original) = tuple(attrs.get(CTA_TUPLE_ORIG)?)?;
+    let flow = Flow {
+        protocol,
+        original,
+        reply: tuple(attrs.get(CTA_TUPLE_REPLY)?)?.1,
+        mark: number(CTA_MARK),
+        replied: number(CTA_STATUS) & IPS_SEEN_REPLY != 0,
+        tcp_state: attrs.at(&CTA_TCP_STATE).and_then(|state| state.0.first().copied()),
+    };
+    Some(Entry { flow, family, attrs })
+}
+
+impl Entry<'_> {
+    fn key(&self) -> Vec<u8> {
+        let mut key = netfilter_header(self.family);
+        // `parse` saw the tuple. A request without one would be taken as "all entries".
+        push_nested(&mut key, CTA_TUPLE_ORIG, self.attrs.get(CTA_TUPLE_ORIG).unwrap_or_default());
+        if let Some(zone) = self.attrs.get(CTA_ZONE) {
+            push_attr(&mut key, CTA_ZONE, zone.0);
+        }
+        key
+    }
+}
+
+/// The protocol number, and the addresses and ports.
+fn tuple(attrs: Attrs<'_>) -> Option<(u8, Tuple)> {
+    let addresses = attrs.get(CTA_TUPLE_IP)?;
+    let protocol = attrs.get(CTA_TUPLE_PROTO)?;
+    let endpoint = |v4, v6, port| {
+        let ip = addresses.get(v4).or_else(|| addresses.get(v6))?.ip()?;
+        Some(SocketAddr::new(ip, protocol.get(port).and_then(Attrs::be16).unwrap_or(0)))
+    };
+    let tuple = Tuple {
+        source: endpoint(CTA_IP_V4_SRC, CTA_IP_V6_SRC, CTA_PROTO_SRC_PORT)?,
+        destination: endpoint(CTA_IP_V4_DST, CTA_IP_V6_DST, CTA_PROTO_DST_PORT)?,
+    };
+    Some((*protocol.get(CTA_PROTO_NUM)?.0.first()?, tuple))
+}
+
+fn push_mark(request: &mut Vec<u8>, bits: u32) {
+    push_attr(request, CTA_MARK, &bits.to_be_bytes());
+    push_attr(request, CTA_MARK_MASK, &bits.to_be_bytes());
+}
+
+fn found(result: io::Result<()>) -> io::Result<bool> {
+    match result {
+        Err(error) if is_errno(&error, Errno::ENOENT) => Ok(false),
+        result => result.map(|()| true),
+    }
+}
+
+/// nfnetlink answers EINVAL for a subsystem that it does not have.
+fn failed(step: &'static str) -> impl FnOnce(io::Error) -> Error {
+    move |cause| match is_errno(&cause, Errno::EINVAL) && Conntrack::is_missing() {
+        true => {
+            Error::MissingFeatures(vec!["conntrack over netlink (CONFIG_NF_CT_NETLINK, nf_conntrack_netlink)".into()])
+        }
+        false => Error::at(step)(cause),
+    }
+}
+
+impl Conntrack {
+    fn is_missing() -> bool {
+        Conntrack::open()
+            .is_ok_and(|mut other| other.socket.request(GET_STATS, 0, &netfilter_header(ANY_FAMILY), |_| {}).is_err())
+    }
+}

@@ -1,0 +1,288 @@
+//! A table and its contents, as plain values.
+
+use ipnet::IpNet;
+
+use super::device::DevicePattern;
+use super::interval::Interval;
+use super::name::{ChainName, CounterName, SetName, TableName};
+
+/// A whole table of the `inet` family. It prints as a script for `nft -f` that replaces the table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    pub name: TableName,
+    pub counters: Vec<CounterName>,
+    pub sets: Vec<Set>,
+    pub chains: Vec<Chain>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chain {
+    pub name: ChainName,
+    /// `None` for a chain that only jumps lead to. A base chain's policy is always to accept.
+    pub hook: Option<Hook>,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hook {
+    pub kind: ChainKind,
+    pub point: HookPoint,
+    /// Lower numbers run first.
+    pub priority: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChainKind {
+    Filter,
+    /// Sees only the first packet of a connection.
+    Nat,
+}
+
+/// The numbers are netfilter's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookPoint {
+    Prerouting = 0,
+    Input = 1,
+    Forward = 2,
+    Output = 3,
+    Postrouting = 4,
+}
+
+/// Steps run in order, and a test that fails ends the rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule(pub Vec<Step>);
+
+/// A test of the packet or, from [`Step::SetMark`] on, an action.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    InputDevice(DevicePattern),
+    OutputDevice(DevicePattern),
+    /// This host sent the packet.
+    FromThisHost,
+    SentBy(Sender),
+    /// A process sent the packet, and not the kernel or a socket that is already closed.
+    HasOwner,
+    Within(Field, Interval),
+    InSet(Field, IpVersion, SetName),
+    Ipv6,
+    /// Any part of a fragmented packet. It is seen only ahead of conntrack, which joins the parts.
+    Fragment(IpVersion),
+    Protocol(u8),
+    Tcp(TcpFlags),
+    /// ICMP with a type in this inclusive range.
+    Icmp(u8, u8),
+    Icmp6(u8, u8),
+    /// The IPv6 hop limit is 255, so no router has forwarded the packet.
+    OnLink,
+    InState(CtState),
+    /// The packet travels in the direction of its connection's first packet.
+    Original,
+    Reply,
+    DestinationWasTranslated,
+    /// The connection's mark has one of these bits.
+    Marked(u32),
+    Unmarked(u32),
+    Word(WordTest),
+
+    /// Sets these bits of the connection's mark.
+    SetMark(u32),
+    /// Lowers TCP's segment size to this, or to what the routes to both addresses carry.
+    ClampMss(Option<u16>),
+    Count(CounterName),
+    /// Swaps the IPv4 address's prefix for the one that the map gives, and ends the chain. If the map has no entry
+    /// for the address, the next rule runs.
+    Translate(Field, SetName),
+    Masquerade,
+    Accept,
+    Drop,
+    /// Drops, and answers with a TCP reset.
+    Reset,
+    /// Drops, and answers with ICMP "administratively prohibited".
+    Prohibit,
+    Jump(ChainName),
+    Goto(ChainName),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Source,
+    Destination,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IpVersion {
+    V4,
+    V6,
+}
+
+/// A way to recognise the packets of a local process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sender {
+    Gid(u32),
+    Uid(u32),
+    /// The packet mark, which a privileged process can set on its socket.
+    Mark(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TcpFlags {
+    /// SYN or SYN-ACK.
+    AnySyn,
+    /// The packet that opens a connection.
+    BareSyn,
+    /// Any packet but the one that opens a connection.
+    NotBareSyn,
+    Reset,
+}
+
+/// How the byte of TCP's flags is tested.
+pub(super) struct FlagTest {
+    pub mask: u8,
+    pub value: u8,
+    /// Whether the masked byte must equal `value`, or differ from it.
+    pub equal: bool,
+}
+
+/// What conntrack makes of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CtState {
+    Established,
+    Related,
+    /// It fits no connection, so NAT passes it by.
+    Invalid,
+    /// Invalid, or exempt from tracking.
+    Untracked,
+}
+
+/// A test of four aligned bytes of a header, whatever the packet's family and protocol.
+///
+/// The kernel runs this test inline, and every other one by function calls. Put ahead of an exact test, it spares most
+/// packets that one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WordTest {
+    pub header: Header,
+    /// In bytes.
+    pub offset: u32,
+    pub mask: u32,
+    pub value: u32,
+    /// Whether the masked bytes must equal `value`, or differ from it.
+    pub equal: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Header {
+    Network,
+    Transport,
+}
+
+/// A set or map of disjoint intervals, in address order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Set {
+    pub name: SetName,
+    pub kind: SetKind,
+    /// Whether each element counts the lookups that find it.
+    pub counts: bool,
+    pub elements: Vec<Element>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetKind {
+    Addresses(IpVersion),
+    /// From IPv4 addresses to IPv4 prefixes, for [`Step::Translate`].
+    PrefixMap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Element {
+    pub key: Interval,
+    /// Only a map's elements have one.
+    pub value: Option<Interval>,
+}
+
+impl Table {
+    pub fn empty(name: TableName) -> Self {
+        Table { name, counters: Vec::new(), sets: Vec::new(), chains: Vec::new() }
+    }
+}
+
+impl HookPoint {
+    /// By netfilter's number.
+    pub fn from_number(number: u32) -> Option<Self> {
+        let all = [Self::Prerouting, Self::Input, Self::Forward, Self::Output, Self::Postrouting];
+        all.into_iter().find(|&point| point as u32 == number)
+    }
+}
+
+impl Field {
+    /// Where the address starts in the IP header, in bytes.
+    pub fn offset(self, version: IpVersion) -> u32 {
+        match (version, self) {
+            (IpVersion::V4, Field::Source) => 12,
+            (IpVersion::V4, Field::Destination) => 16,
+            (IpVersion::V6, Field::Source) => 8,
+            (IpVersion::V6, Field::Destination) => 24,
+        }
+    }
+}
+
+impl IpVersion {
+    pub const ALL: [IpVersion; 2] = [IpVersion::V4, IpVersion::V6];
+
+    pub fn of(address: std::net::IpAddr) -> Self {
+        if address.is_ipv6() { IpVersion::V6 } else { IpVersion::V4 }
+    }
+
+    /// The length of an address, in bytes.
+    pub fn address_bytes(self) -> u32 {
+        match self {
+            IpVersion::V4 => 4,
+            IpVersion::V6 => 16,
+        }
+    }
+}
+
+impl SetKind {
+    pub(super) fn key_version(self) -> IpVersion {
+        match self {
+            SetKind::Addresses(version) => version,
+            SetKind::PrefixMap => IpVersion::V4,
+        }
+    }
+}
+
+impl TcpFlags {
+    pub(super) fn test(self) -> FlagTest {
+        const FIN: u8 = 0x01;
+        const SYN: u8 = 0x02;
+        const RST: u8 = 0x04;
+        const ACK: u8 = 0x10;
+        match self {
+            TcpFlags::AnySyn => FlagTest { mask: SYN, value: SYN, equal: true },
+            TcpFlags::BareSyn => FlagTest { mask: FIN | SYN | RST | ACK, value: SYN, equal: true },
+            TcpFlags::NotBareSyn => FlagTest { mask: FIN | SYN | RST | ACK, value: SYN, equal: false },
+            TcpFlags::Reset => FlagTest { mask: RST, value: RST, equal: true },
+        }
+    }
+}
+
+impl WordTest {
+    /// Passes every TCP segment with these flags, and some packets of other protocols.
+    pub fn for_flags(flags: TcpFlags) -> WordTest {
+        let FlagTest { mask, value, equal } = flags.test();
+        // The flags are the second byte of the TCP header's fourth word.
+        let in_word = |byte: u8| u32::from(byte) << 16;
+        WordTest { header: Header::Transport, offset: 12, mask: in_word(mask), value: in_word(value), equal }
+    }
+
+    /// Passes every packet whose address is in `addresses`, and some others. `None` for IPv6.
+    pub fn for_addresses(field: Field, addresses: Interval) -> Option<WordTest> {
+        let IpNet::V4(net) = addresses.enclosing_prefix() else { return None };
+        Some(WordTest {
+            header: Header::Network,
+            offset: field.offset(IpVersion::V4),
+            mask: net.netmask().to_bits(),
+            value: net.network().to_bits(),
+            equal: true,
+        })
+    }
+}

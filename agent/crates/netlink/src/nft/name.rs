@@ -1,0 +1,78 @@
+//! The names of nftables objects. Each kind has a type of its own, so a set's name cannot stand for a chain's.
+
+use std::ffi::{CStr, CString};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+/// The kernel's limit, without the NUL.
+const MAX_BYTES: usize = 255;
+
+/// The name would need quoting in nft's language, or the kernel would refuse it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is no nftables name; start with a letter, and use up to {MAX_BYTES} letters, digits, - _ and .")]
+pub struct InvalidName(String);
+
+fn validate(text: &str) -> Result<Arc<CStr>, InvalidName> {
+    let is_valid = text.len() <= MAX_BYTES
+        && text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    match CString::new(text) {
+        Ok(name) if is_valid => Ok(name.into()),
+        _ => Err(InvalidName(text.into())),
+    }
+}
+
+macro_rules! names {
+    ($($(#[$doc:meta])* $name:ident;)+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub struct $name(Arc<CStr>);
+
+        impl $name {
+            pub fn as_c_str(&self) -> &CStr {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidName;
+
+            fn from_str(text: &str) -> Result<Self, InvalidName> {
+                validate(text).map($name)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0.to_string_lossy())
+            }
+        }
+    )+};
+}
+
+names! {
+    /// The name of a table in the `inet` family.
+    TableName;
+    /// The name of a chain.
+    ChainName;
+    /// The name of a set or a map.
+    SetName;
+    /// The name of a counter.
+    CounterName;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ChainName;
+
+    #[test]
+    fn a_name_never_needs_quoting() {
+        for text in ["input", "office-1.lan_aliases", &"a".repeat(255)] {
+            assert_eq!(text.parse::<ChainName>().unwrap().to_string(), text);
+        }
+        for text in ["", "1st", "two words", "a\0b", "a;flush ruleset", "a\"", "büro", &"a".repeat(256)] {
+            assert!(text.parse::<ChainName>().is_err(), "{text:?}");
+        }
+    }
+}

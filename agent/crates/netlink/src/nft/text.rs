@@ -1,0 +1,159 @@
+//! A table in nft's language.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::interval::Interval;
+use super::model::{
+    Chain, ChainKind, CtState, Field, Header, Hook, HookPoint, IpVersion, Rule, Sender, Set, SetKind, Step, Table,
+    TcpFlags, WordTest,
+};
+
+/// A script for `nft -f` that replaces the table in one transaction.
+impl Display for Table {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let name = &self.name;
+        writeln!(f, "table inet {name}\ndelete table inet {name}\n\ntable inet {name} {{")?;
+        self.counters.iter().try_for_each(|counter| writeln!(f, "\tcounter {counter} {{}}"))?;
+        self.sets.iter().try_for_each(|set| write!(f, "\n{set}"))?;
+        self.chains.iter().try_for_each(|chain| write!(f, "\n{chain}"))?;
+        writeln!(f, "}}")
+    }
+}
+
+impl Display for Set {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (kind, value) =
+            if self.kind == SetKind::PrefixMap { ("map", " : interval ipv4_addr") } else { ("set", "") };
+        let key = if self.kind.key_version() == IpVersion::V6 { "ipv6_addr" } else { "ipv4_addr" };
+        writeln!(f, "\t{kind} {} {{\n\t\ttype {key}{value}\n\t\tflags interval", self.name)?;
+        if self.counts {
+            writeln!(f, "\t\tcounter")?;
+        }
+        if !self.elements.is_empty() {
+            writeln!(f, "\t\telements = {{")?;
+            for element in &self.elements {
+                match element.value {
+                    // nft takes a bare address as a value of the wrong width.
+                    Some(value) if value.first == value.last => writeln!(f, "\t\t\t{} : {value}/32,", element.key)?,
+                    Some(value) => writeln!(f, "\t\t\t{} : {value},", element.key)?,
+                    None => writeln!(f, "\t\t\t{},", element.key)?,
+                }
+            }
+            writeln!(f, "\t\t}}")?;
+        }
+        writeln!(f, "\t}}")
+    }
+}
+
+impl Display for Chain {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\tchain {} {{", self.name)?;
+        if let Some(Hook { kind, point, priority }) = self.hook {
+            writeln!(f, "\t\ttype {kind} hook {point} priority {priority}; policy accept;")?;
+        }
+        self.rules.iter().try_for_each(|rule| writeln!(f, "\t\t{rule}"))?;
+        writeln!(f, "\t}}")
+    }
+}
+
+impl Display for Rule {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Step::to_string).collect::<Vec<_>>().join(" "))
+    }
+}
+
+impl Display for Step {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let ip = |version| if version == IpVersion::V6 { "ip6" } else { "ip" };
+        let types = |first, last| if first == last { format!("{first}") } else { format!("{first}-{last}") };
+        match self {
+            Step::InputDevice(device) => write!(f, "iifname \"{device}\""),
+            Step::OutputDevice(device) => write!(f, "oifname \"{device}\""),
+            Step::FromThisHost => f.write_str("meta iif 0"),
+            Step::SentBy(Sender::Gid(gid)) => write!(f, "meta skgid {gid}"),
+            Step::SentBy(Sender::Uid(uid)) => write!(f, "meta skuid {uid}"),
+            Step::SentBy(Sender::Mark(mark)) => write!(f, "meta mark {mark:#010x}"),
+            Step::HasOwner => write!(f, "meta skuid != {}", u32::MAX),
+            Step::Within(field, interval) => write!(f, "{} {field} {interval}", ip(IpVersion::of(interval.first))),
+            Step::InSet(field, version, set) => write!(f, "{} {field} @{set}", ip(*version)),
+            Step::Ipv6 => f.write_str("meta nfproto ipv6"),
+            Step::Fragment(IpVersion::V4) => f.write_str("ip frag-off & 0x3fff != 0"),
+            Step::Fragment(IpVersion::V6) => f.write_str("meta nfproto ipv6 exthdr frag exists"),
+            Step::Protocol(6) => f.write_str("meta l4proto tcp"),
+            Step::Protocol(number) => write!(f, "meta l4proto {number}"),
+            Step::Tcp(TcpFlags::AnySyn) => f.write_str("tcp flags & syn == syn"),
+            Step::Tcp(TcpFlags::BareSyn) => f.write_str("tcp flags & (fin | syn | rst | ack) == syn"),
+            Step::Tcp(TcpFlags::NotBareSyn) => f.write_str("tcp flags & (fin | syn | rst | ack) != syn"),
+            Step::Tcp(TcpFlags::Reset) => f.write_str("tcp flags & rst == rst"),
+            Step::Icmp(first, last) => write!(f, "icmp type {}", types(first, last)),
+            Step::Icmp6(first, last) => write!(f, "icmpv6 type {}", types(first, last)),
+            Step::OnLink => f.write_str("ip6 hoplimit 255"),
+            Step::InState(CtState::Established) => f.write_str("ct state established"),
+            Step::InState(CtState::Related) => f.write_str("ct state related"),
+            Step::InState(CtState::Invalid) => f.write_str("ct state invalid"),
+            Step::InState(CtState::Untracked) => f.write_str("ct state invalid,untracked"),
+            Step::Original => f.write_str("ct direction original"),
+            Step::Reply => f.write_str("ct direction reply"),
+            Step::DestinationWasTranslated => f.write_str("ct status dnat"),
+            Step::Marked(bit) => write!(f, "ct mark & {bit:#010x} != 0"),
+            Step::Unmarked(bit) => write!(f, "ct mark & {bit:#010x} == 0"),
+            Step::Word(WordTest { header, offset, mask, value, equal }) => {
+                let header = if *header == Header::Network { "nh" } else { "th" };
+                write!(f, "@{header},{},32 & {mask:#x} {} {value:#x}", offset * 8, if *equal { "==" } else { "!=" })
+            }
+            Step::SetMark(bit) => write!(f, "ct mark set ct mark | {bit:#010x}"),
+            Step::ClampMss(Some(size)) => write!(f, "tcp option maxseg size set {size}"),
+            Step::ClampMss(None) => f.write_str("tcp option maxseg size set rt mtu"),
+            Step::Count(counter) => write!(f, "counter name \"{counter}\""),
+            Step::Translate(Field::Source, map) => write!(f, "snat ip prefix to ip saddr map @{map}"),
+            Step::Translate(Field::Destination, map) => write!(f, "dnat ip prefix to ip daddr map @{map}"),
+            Step::Masquerade => f.write_str("masquerade fully-random"),
+            Step::Accept => f.write_str("accept"),
+            Step::Drop => f.write_str("drop"),
+            Step::Reset => f.write_str("reject with tcp reset"),
+            Step::Prohibit => f.write_str("reject with icmpx admin-prohibited"),
+            Step::Jump(chain) => write!(f, "jump {chain}"),
+            Step::Goto(chain) => write!(f, "goto {chain}"),
+        }
+    }
+}
+
+impl Display for Interval {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.as_prefix() {
+            _ if self.first == self.last => self.first.fmt(f),
+            Some(prefix) => prefix.fmt(f),
+            None => write!(f, "{}-{}", self.first, self.last),
+        }
+    }
+}
+
+impl Display for Field {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Field::Source => "saddr",
+            Field::Destination => "daddr",
+        })
+    }
+}
+
+impl Display for ChainKind {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            ChainKind::Filter => "filter",
+            ChainKind::Nat => "nat",
+        })
+    }
+}
+
+impl Display for HookPoint {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            HookPoint::Prerouting => "prerouting",
+            HookPoint::Input => "input",
+            HookPoint::Forward => "forward",
+            HookPoint::Output => "output",
+            HookPoint::Postrouting => "postrouting",
+        })
+    }
+}

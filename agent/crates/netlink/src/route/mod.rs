@@ -1,0 +1,9 @@
+//! Links, addresses and routes.
+
+mod client;
+mod model;
+mod parse;
+
+pub use client::Rtnl;
+pub use model::{Address, Link, LinkIndex, Network, NextHop, Route, RouteKind};
+pub use parse::{ListedRoute, parse_address, parse_link, parse_route};

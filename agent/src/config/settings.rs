@@ -1,0 +1,71 @@
+//! The valid settings of one end, in groups. `keys.rs` says what each setting means.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use nat_core::{Compat, Plan, Request, Side, Topology};
+use twinat_netlink::nft::{DevicePattern, Sender};
+
+use super::values::{LogFormat, RouteMode};
+use crate::intent::{EchoTiming, Path, Probing};
+use crate::status::LockMode;
+
+/// A plan, and what it was made from.
+#[derive(Clone, Debug)]
+pub struct Planned {
+    pub request: Request,
+    pub plan: Plan,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub shared: SharedSettings,
+    pub end: EndSettings,
+    pub peer: PeerSettings,
+    pub daemon: DaemonSettings,
+    pub process: ProcessSettings,
+}
+
+/// What must be the same on both ends.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedSettings {
+    pub plan: Plan,
+    pub topology: Topology,
+    pub compat: Compat,
+}
+
+/// This end's place in the network.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EndSettings {
+    pub side: Side,
+    /// Never empty, and covers the device of every path.
+    pub tunnels: Vec<DevicePattern>,
+    pub routes: RouteMode,
+    pub mss: Option<u16>,
+    pub proxy: Vec<Sender>,
+}
+
+/// How the other end is reached and probed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PeerSettings {
+    pub paths: Vec<Path>,
+    pub echoes: EchoTiming,
+    pub learn_timeout: Duration,
+    pub probing: Probing,
+}
+
+/// How the agent keeps its namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DaemonSettings {
+    pub lock: LockMode,
+    pub resync_interval: Duration,
+    pub set_sysctls: bool,
+}
+
+/// What concerns the process, and not one namespace. A reload cannot change these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProcessSettings {
+    pub listen: SocketAddr,
+    pub log_format: LogFormat,
+    pub log_level: tracing::Level,
+}

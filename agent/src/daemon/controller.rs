@@ -1,0 +1,339 @@
+//! The control loop of one namespace.
+//!
+//! Events, reloads and news from peers only change the desired state, or prompt a comparison with it. One order holds
+//! throughout: first the rules, then the routes that need them, and only then are refusals lifted that the old routes
+//! needed.
+
+use std::ops::ControlFlow;
+use std::sync::mpsc;
+
+use ipnet::Ipv4Net;
+use tokio::sync::watch;
+use tracing::{debug, error, info, warn};
+use twinat_netlink::Difference;
+use twinat_netlink::nft::RepairMode;
+use twinat_netlink::route::Network;
+
+use super::error::Error;
+use super::reload;
+use super::routes::RouteReconciler;
+use super::rules::RuleReconciler;
+use super::scheduler::{Job, Part, Scheduler, Trigger};
+use super::snapshot::{Snapshot, Stats};
+use super::sweeper::Sweeper;
+use crate::dataplane::{DataPlane, SweepScope};
+use crate::input::BadInput;
+use crate::intent::{Classifier, EssentialAddress, Host, RouteChoices};
+use crate::peer::Sessions;
+use crate::profile::Config;
+use crate::status::PeerReport;
+use crate::text::escape;
+
+pub(super) enum Command {
+    Reconfigure(Result<Config, BadInput>),
+    Stop,
+}
+
+pub(super) struct Controller<Plane> {
+    plane: Plane,
+    config: Config,
+    essential: Vec<EssentialAddress>,
+    sessions: Sessions,
+    scheduler: Scheduler,
+    rules: RuleReconciler,
+    routes: RouteReconciler,
+    sweeper: Sweeper,
+    /// The sessions' latest decisions.
+    choices: RouteChoices,
+    /// The kernel may still have a route from before those decisions.
+    routes_are_moving: bool,
+    /// This agent's rules have been in force at some time. Until then it leaves the rest of the namespace alone.
+    has_applied_rules: bool,
+    logged_faults: Vec<String>,
+    stats: Stats,
+}
+
+impl<Plane: DataPlane> Controller<Plane> {
+    /// Takes over from an earlier agent, or from another program's NAT rules. No rule or route changes yet.
+    pub fn new(
+        mut plane: Plane,
+        mut sessions: Sessions,
+        config: Config,
+        essential: Vec<EssentialAddress>,
+    ) -> Result<Self, Error> {
+        let intent = &config.intent;
+        let inheritance = plane.take_over()?;
+        let network = plane.network()?;
+        let host = Host::new(intent, &network, &essential);
+        // The first rules admit only the replies of marked connections, so those that are open get their mark now.
+        if intent.is_outbound() && inheritance.has_flows && !inheritance.has_table {
+            plane.adopt_flows(&Classifier::new(&host))?;
+        }
+        intent.description.warnings.iter().for_each(|warning| warn!("{warning}"));
+
+        let now = plane.now();
+        sessions.configure(intent, &network, &inheritance.refused, now)?;
+        sessions.observe(&host, now);
+        let mut controller = Controller {
+            scheduler: Scheduler::new(config.settings.daemon.resync_interval, now),
+            rules: RuleReconciler::new(intent.clone(), inheritance.refused),
+            routes: RouteReconciler::default(),
+            sweeper: Sweeper::new(now),
+            choices: RouteChoices::new(),
+            routes_are_moving: true,
+            has_applied_rules: false,
+            logged_faults: Vec::new(),
+            stats: Stats::default(),
+            plane,
+            config,
+            essential,
+            sessions,
+        };
+        controller.follow_sessions();
+        Ok(controller)
+    }
+
+    /// One turn of the loop: wait, obey the commands, run a round, and publish the result.
+    pub fn step(&mut self, inbox: &mpsc::Receiver<Command>, publisher: &watch::Sender<Snapshot>) -> ControlFlow<()> {
+        let deadlines = [self.sessions.deadline(), self.sweeper.deadline(&self.config.intent)];
+        let deadline = deadlines.into_iter().flatten().fold(self.scheduler.deadline(), Ord::min);
+        self.plane.wait(deadline, &self.sessions.sockets());
+
+        for command in inbox.try_iter() {
+            match command {
+                Command::Reconfigure(config) => self.reload(config),
+                Command::Stop => return ControlFlow::Break(()),
+            }
+        }
+        // A job that failed has been logged, and the scheduler will repeat it.
+        self.round();
+        self.log_faults();
+
+        let snapshot = self.snapshot();
+        publisher.send_if_modified(|published| {
+            let is_news = snapshot.is_news_after(published);
+            *published = snapshot;
+            is_news
+        });
+        ControlFlow::Continue(())
+    }
+
+    /// Does all that is due, and returns what failed.
+    pub fn round(&mut self) -> Vec<Error> {
+        let changes = self.plane.changes(&self.config.intent);
+        if changes.rules {
+            self.prompt(Part::Rules, Trigger::Event);
+        }
+        if changes.network {
+            self.prompt(Part::Routes, Trigger::Event);
+        }
+        // Repairs come first, so that the peers hear whether this end is ready after them.
+        let mut failures = self.reconcile();
+
+        let fault = self.faults().next().cloned();
+        let now = self.plane.now();
+        self.sessions.poll(fault.as_deref(), |link| self.plane.received_packets(link), now);
+        self.follow_sessions();
+        failures.extend(self.reconcile());
+        self.sessions.announce(self.plane.now());
+
+        self.sweeper.poll(&mut self.plane, &self.config.intent);
+        if self.rules.is_in_force() {
+            let started = self.sweeper.start_if_wanted(&mut self.plane, &self.config.intent, &self.essential);
+            failures.extend(started.err().map(Error::from));
+        }
+        failures
+    }
+
+    /// Waits for the sweep that the last round started.
+    pub fn finish_sweep(&mut self) -> Result<(), Error> {
+        Ok(self.plane.join_sweep()?)
+    }
+
+    pub fn rules_are_in_force(&self) -> bool {
+        self.rules.is_in_force()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let now = self.plane.now();
+        let sessions = self.sessions.report(now);
+        Snapshot {
+            config: self.config.clone(),
+            faults: self.faults().cloned().collect(),
+            warnings: self.routes.warnings().into(),
+            locked: self.plane.is_locked(),
+            peer: PeerReport::new(sessions.agents, self.sessions.refused(now)),
+            paths: sessions.paths,
+            learned: sessions.learned,
+            conntrack_deleted: self.plane.flows_deleted(),
+            stats: self.stats.clone(),
+        }
+    }
+
+    /// Logs the faults that are new, or that there are none any more.
+    pub fn log_faults(&mut self) {
+        if self.faults().eq(&self.logged_faults) {
+            return;
+        }
+        for fault in self.faults().filter(|fault| !self.logged_faults.contains(fault)) {
+            error!("unready: {}", escape(fault));
+        }
+        self.logged_faults = self.faults().cloned().collect();
+        if self.logged_faults.is_empty() {
+            info!("ready");
+        }
+    }
+
+    /// Why this end is not ready.
+    fn faults(&self) -> impl Iterator<Item = &String> {
+        self.rules.fault().into_iter().chain(self.routes.faults())
+    }
+
+    fn prompt(&mut self, part: Part, trigger: Trigger) {
+        self.scheduler.prompt(part, trigger, self.plane.now());
+    }
+
+    /// Makes the sessions' decisions the desired state, and prompts the jobs that apply them.
+    fn follow_sessions(&mut self) {
+        let choices = self.sessions.route_choices();
+        if choices != self.choices {
+            self.choices = choices;
+            self.routes_are_moving = true;
+            self.prompt(Part::Routes, Trigger::Peer);
+        }
+        let mut refused = self.sessions.refused(self.plane.now());
+        // What was unsafe over the old route stays refused for as long as that route may carry traffic.
+        if self.routes_are_moving {
+            refused.extend(self.rules.refused());
+            refused = Ipv4Net::aggregate(&refused);
+        }
+        if self.rules.set_desired(&self.config.intent, refused) {
+            self.prompt(Part::Rules, Trigger::Peer);
+        }
+    }
+
+    /// Runs the jobs that are due, and returns what failed.
+    fn reconcile(&mut self) -> Vec<Error> {
+        let mut failures = Vec::from_iter(self.run_rules_job().err());
+        let Some(job) = self.scheduler.poll(Part::Routes, self.plane.now()) else { return failures };
+
+        let result = self.read_network().and_then(|network| {
+            // A device that went down may have moved the traffic to a replica whose aliases must be refused first.
+            self.follow_sessions();
+            failures.extend(self.run_rules_job().err());
+            self.reconcile_routes(&network)
+        });
+        failures.extend(self.finish_job(job, result).err());
+
+        // The routes may have left a replica whose aliases were refused.
+        self.follow_sessions();
+        failures.extend(self.run_rules_job().err());
+        failures
+    }
+
+    fn run_rules_job(&mut self) -> Result<(), Error> {
+        let Some(job) = self.scheduler.poll(Part::Rules, self.plane.now()) else { return Ok(()) };
+        // An edit that has failed twice is likely to fail for ever, so the whole table is replaced instead.
+        let mode = if job.failures > 1 { RepairMode::Replace } else { RepairMode::Minimal };
+        let result = self.rules.reconcile(&mut self.plane, mode);
+        if result.is_ok() {
+            self.has_applied_rules = true;
+            if job.failures > 0 {
+                // The routes may have been waiting for this.
+                self.prompt(Part::Routes, Trigger::Retry);
+            }
+        }
+        self.finish_job(job, result)
+    }
+
+    fn reconcile_routes(&mut self, network: &Network) -> Result<Vec<Difference>, Error> {
+        if !self.has_applied_rules {
+            return Err(Error::RoutesWaitForRules);
+        }
+        let host = Host::new(&self.config.intent, network, &self.essential);
+        let result = self.routes.reconcile(&mut self.plane, &host, &self.choices, self.rules.is_in_force());
+        self.routes_are_moving = self.routes.has_outdated_routes();
+        result
+    }
+
+    /// Records what came of a job. Its result is what another program had changed.
+    fn finish_job(&mut self, job: Job, result: Result<Vec<Difference>, Error>) -> Result<(), Error> {
+        let now = self.plane.now();
+        self.scheduler.finish(job, result.is_ok(), now);
+        self.stats.count_reconcile(job.trigger, result.is_ok(), now - job.started);
+        let drift = result.inspect_err(|error| match job.failures {
+            3 => warn!("{}; still trying", escape(&error.to_string())),
+            _ => debug!("{}; trying again", escape(&error.to_string())),
+        })?;
+        if self.rules.is_in_force() {
+            self.stats.note_success();
+        }
+        if !drift.is_empty() {
+            warn!("repaired what another program changed: {}", self.stats.note_repair(&drift).join("; "));
+            // Connections that began during the damage may have the wrong NAT.
+            self.sweeper.request(SweepScope::All);
+        }
+        Ok(())
+    }
+
+    /// Reads the devices and routes, and shows them to the sessions.
+    fn read_network(&mut self) -> Result<Network, Error> {
+        let network = self.plane.network()?;
+        self.sessions.observe(&Host::new(&self.config.intent, &network, &self.essential), self.plane.now());
+        Ok(network)
+    }
+
+    fn reload(&mut self, config: Result<Config, BadInput>) {
+        let former = self.config.clone();
+        match config.and_then(|config| self.try_reload(&former, config)) {
+            Ok(()) => {
+                reload::warn_of_changes(&former, &self.config);
+                info!("reloaded: keeping {}", self.config.intent.summary());
+                self.stats.reloads += 1;
+                self.stats.reload_error = None;
+            }
+            Err(BadInput(faults)) => {
+                faults.iter().for_each(|fault| error!("the settings stay as they were: {}", escape(fault)));
+                self.stats.failed_reloads += 1;
+                self.stats.reload_error = Some(escape(&faults.join("; ")).into_owned());
+            }
+        }
+    }
+
+    fn try_reload(&mut self, former: &Config, config: Config) -> Result<(), BadInput> {
+        reload::check(&former.intent, &config.intent)?;
+        self.switch_to(config).map_err(|error| {
+            // The transaction failed as a whole, so going back changes no rule.
+            _ = self.switch_to(former.clone());
+            BadInput::new(error.to_string())
+        })
+    }
+
+    /// It fails only if the settings can never be applied. After any other failure they are tried again.
+    fn switch_to(&mut self, config: Config) -> Result<(), Error> {
+        let network = self.plane.network();
+        let now = self.plane.now();
+        self.sessions.configure(&config.intent, network.as_ref().unwrap_or(&Network::default()), &[], now)?;
+        self.sweeper.restart(&mut self.plane);
+        self.scheduler.set_resync_interval(config.settings.daemon.resync_interval);
+        let former = std::mem::replace(&mut self.config, config).intent;
+
+        let former_rules_are_in_force = self.rules.is_in_force();
+        let intent = self.config.intent.clone();
+        let host = network.as_ref().ok().map(|network| Host::new(&intent, network, &self.essential));
+        if let Some(host) = &host {
+            self.sessions.observe(host, now);
+        }
+        self.routes_are_moving = true;
+        self.follow_sessions();
+        if let Some(host) = host.filter(|_| former_rules_are_in_force) {
+            self.routes.prepare(&mut self.plane, &former, &host, &self.choices, self.rules.refused());
+        }
+        self.prompt(Part::Rules, Trigger::Reload);
+        self.prompt(Part::Routes, Trigger::Reload);
+        match self.run_rules_job() {
+            Err(error) if error.is_permanent() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Why the daemon could not bring its namespace into line.
+
+use crate::{dataplane, peer};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    DataPlane(#[from] dataplane::Error),
+    #[error(transparent)]
+    Session(#[from] peer::Error),
+    #[error("the routes stay as they are until the rules are in force")]
+    RoutesWaitForRules,
+}
+
+impl Error {
+    /// Whether trying again is of no use until someone changes the host or the settings.
+    pub(super) fn is_permanent(&self) -> bool {
+        match self {
+            Error::DataPlane(error) => error.is_permanent(),
+            Error::Session(_) => true,
+            Error::RoutesWaitForRules => false,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Why the data plane could not be read or changed.
+
+use twinat_netlink as netlink;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Netlink(netlink::Error),
+    #[error("{0}; if an agent is running, stop it")]
+    LockedByOther(netlink::Error),
+    #[error(
+        "this kernel cannot lock a table (that takes the owner and persist flags of Linux 6.9); use --lock-table auto, \
+         which repairs instead"
+    )]
+    CannotLock,
+    #[error("a twinat agent is running in this network namespace; stop it first")]
+    AgentRunning,
+}
+
+impl Error {
+    /// Names the step that failed, for use with `map_err`.
+    pub fn at(step: impl ToString) -> impl FnOnce(std::io::Error) -> Error {
+        move |cause| netlink::Error::at(step)(cause).into()
+    }
+
+    /// Whether trying again is of no use until someone changes the host or the settings.
+    pub fn is_permanent(&self) -> bool {
+        match self {
+            Error::Netlink(error) => error.is_permanent(),
+            Error::LockedByOther(_) => false,
+            Error::CannotLock | Error::AgentRunning => true,
+        }
+    }
+
+    pub fn is_missing_capability(&self) -> bool {
+        matches!(self, Error::Netlink(netlink::Error::NoCapability { .. }))
+    }
+}
+
+impl From<netlink::Error> for Error {
+    fn from(error: netlink::Error) -> Self {
+        match error {
+            netlink::Error::OwnedByOther { .. } => Error::LockedByOther(error),
+            _ => Error::Netlink(error),
+        }
+    }
+}

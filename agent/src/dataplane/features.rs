@@ -1,0 +1,64 @@
+//! Finds out what the kernel can do by trying it, in transactions that are never committed.
+
+use twinat_netlink::nft::{
+    Chain, ChainKind, Field, Hook, HookPoint, IpVersion, Nftables, Ownership, Rule, Set, SetKind, Step, Table, TcpFlags,
+};
+
+use super::error::Error;
+use super::rules::name;
+use crate::intent::TUNNEL_MARK;
+
+/// The features that twinat's rules need and this kernel lacks, each with its build option and module.
+pub fn missing(nftables: &mut Nftables) -> Result<Vec<String>, Error> {
+    use ChainKind::{Filter, Nat};
+    if !nftables.accepts(&empty_table(), Ownership::Shared)? {
+        return Ok(vec!["nftables' inet family (CONFIG_NF_TABLES_INET)".into()]);
+    }
+    let prefix_nat = Step::Translate(Field::Source, name("probe"));
+    let counted_lookup = Step::InSet(Field::Destination, IpVersion::V4, name("probe"));
+    let features = [
+        (
+            "conntrack marks in nftables (CONFIG_NFT_CT, CONFIG_NF_CONNTRACK_MARK, nft_ct)",
+            Filter,
+            Step::SetMark(TUNNEL_MARK),
+        ),
+        ("prefix NAT in nftables (CONFIG_NFT_NAT, nft_nat and nft_chain_nat, Linux 5.8)", Nat, prefix_nat),
+        ("masquerading in nftables (CONFIG_NFT_MASQ, nft_masq)", Nat, Step::Masquerade),
+        ("rejecting in nftables (CONFIG_NFT_REJECT_INET, nft_reject_inet, Linux 5.9)", Filter, Step::Reset),
+        ("named counters (CONFIG_NFT_OBJREF, nft_objref)", Filter, Step::Count(name("probe"))),
+        ("counters in sets (CONFIG_NFT_COUNTER, nft_counter, Linux 5.7)", Filter, counted_lookup),
+        ("setting TCP options in nftables (Linux 4.14)", Filter, Step::ClampMss(None)),
+    ];
+    let mut missing = Vec::new();
+    for (feature, kind, step) in features {
+        if !nftables.accepts(&table_with(kind, step), Ownership::Shared)? {
+            missing.push(feature.into());
+        }
+    }
+    Ok(missing)
+}
+
+/// Whether a table can be locked, and yet outlive its owner.
+pub fn can_lock(nftables: &mut Nftables) -> Result<bool, Error> {
+    Ok(nftables.accepts(&empty_table(), Ownership::OwnedPersistent)?)
+}
+
+fn empty_table() -> Table {
+    Table::empty(name("twinat-probe"))
+}
+
+/// A table with one rule that ends in `step`, and whatever that step refers to.
+fn table_with(kind: ChainKind, step: Step) -> Table {
+    let mut table = empty_table();
+    let set = |kind, counts| Set { name: name("probe"), kind, counts, elements: Vec::new() };
+    match &step {
+        Step::InSet(_, version, _) => table.sets.push(set(SetKind::Addresses(*version), true)),
+        Step::Translate(..) => table.sets.push(set(SetKind::PrefixMap, false)),
+        Step::Count(counter) => table.counters.push(counter.clone()),
+        _ => {}
+    }
+    let point = if step == Step::Reset { HookPoint::Prerouting } else { HookPoint::Postrouting };
+    let rules = vec![Rule(vec![Step::Tcp(TcpFlags::AnySyn), step])];
+    table.chains.push(Chain { name: name("probe"), hook: Some(Hook { kind, point, priority: 0 }), rules });
+    table
+}

@@ -1,0 +1,98 @@
+//! All that the daemon asks of the kernel, its clock included.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use ipnet::Ipv4Net;
+use twinat_netlink::Difference;
+use twinat_netlink::nft::{IpVersion, RepairMode, Table};
+use twinat_netlink::route::{LinkIndex, Network, Route};
+
+use super::error::Error;
+use crate::intent::{Classifier, Intent};
+use crate::status::{DropReason, LockMode};
+
+/// One network namespace.
+pub trait DataPlane {
+    fn now(&self) -> Instant;
+
+    /// Sleeps until `deadline`, unless something happens first: a change in the namespace, the end of a sweep, a
+    /// command from another thread, or data on one of `sockets`.
+    fn wait(&mut self, deadline: Instant, sockets: &[BorrowedFd<'_>]);
+
+    /// What others may have changed since the last call. This is only a prompt to compare.
+    fn changes(&mut self, intent: &Intent) -> Changes;
+
+    /// Reads what an earlier agent left behind. It fails if that agent still holds the table.
+    fn take_over(&mut self) -> Result<Inheritance, Error>;
+
+    /// Makes the kernel's table equal `table`, and returns how it differed. After a failure it may have changed or not.
+    fn sync_rules(&mut self, table: &Table, lock: LockMode, mode: RepairMode) -> Result<Vec<Difference>, Error>;
+
+    /// Whether this agent held the table's lock when the table was last read.
+    fn is_locked(&self) -> bool;
+
+    fn drops(&mut self) -> Result<BTreeMap<DropReason, u64>, Error>;
+
+    fn network(&mut self) -> Result<Network, Error>;
+
+    /// `None` if the device is gone.
+    fn received_packets(&mut self, link: LinkIndex) -> Option<u64>;
+
+    /// Fails if a route with that destination and metric exists.
+    fn add_route(&mut self, route: &Route) -> io::Result<()>;
+
+    /// Puts the route in the place of the one with that destination and metric, with no moment in between.
+    fn replace_route(&mut self, route: &Route) -> io::Result<()>;
+
+    fn delete_route(&mut self, route: &Route) -> io::Result<()>;
+
+    fn forwards(&mut self, version: IpVersion) -> io::Result<bool>;
+
+    fn enable_forwarding(&mut self, version: IpVersion) -> io::Result<()>;
+
+    /// Gives the tunnel mark to the connections that already cross as they should, and deletes none.
+    fn adopt_flows(&mut self, classifier: &Classifier) -> Result<(), Error>;
+
+    /// Starts a sweep in the background: a large conntrack table takes long, and must not delay a repair.
+    fn start_sweep(&mut self, classifier: Classifier, scope: SweepScope) -> Result<(), Error>;
+
+    /// The sweep that is running changes nothing more, and its result is forgotten.
+    fn cancel_sweep(&mut self);
+
+    fn sweep_is_running(&self) -> bool;
+
+    /// Waits for the latest sweep, and takes its result.
+    fn join_sweep(&mut self) -> Result<(), Error>;
+
+    /// How many connections all sweeps have deleted.
+    fn flows_deleted(&self) -> u64;
+}
+
+/// What may have changed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Changes {
+    pub rules: bool,
+    /// Devices, addresses, routes or sysctls.
+    pub network: bool,
+}
+
+/// The state in which an agent finds its namespace.
+#[derive(Clone, Debug, Default)]
+pub struct Inheritance {
+    pub has_table: bool,
+    /// Whether conntrack has any entry.
+    pub has_flows: bool,
+    /// The aliases to which the table refuses new connections.
+    pub refused: Vec<Ipv4Net>,
+}
+
+/// Which connections a sweep looks at. Each scope includes the one before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SweepScope {
+    /// Those that the rules marked as stale. The kernel picks them out, which is quick.
+    Stale,
+    All,
+}

@@ -1,0 +1,194 @@
+//! The real data plane: the network namespace of the thread that opens it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use ipnet::IpNet;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use twinat_netlink::conntrack::Conntrack;
+use twinat_netlink::nft::{IpVersion, RepairMode, Table};
+use twinat_netlink::route::{LinkIndex, ListedRoute, Network, Route, Rtnl};
+use twinat_netlink::{Difference, Event, Monitor};
+
+use super::error::Error;
+use super::interface::{Changes, DataPlane, Inheritance, SweepScope};
+use super::routes::{FALLBACK_METRIC, ROUTE_METRIC, ROUTE_PROTOCOL};
+use super::sweep::{self, Sweep};
+use super::sysctl::Sysctl;
+use super::table::TableClient;
+use crate::intent::{Classifier, Intent};
+use crate::status::{DropReason, LockMode};
+
+pub struct Kernel {
+    table: TableClient,
+    rtnl: Rtnl,
+    monitor: Monitor,
+    waker: Waker,
+    sweep: Option<Sweep>,
+    flows_deleted: Arc<AtomicU64>,
+}
+
+/// Ends a [`DataPlane::wait`] from another thread.
+#[derive(Clone)]
+pub struct Waker(Arc<EventFd>);
+
+impl Waker {
+    pub fn wake(&self) {
+        _ = self.0.write(1);
+    }
+}
+
+impl Kernel {
+    /// Changes are heard from now on, so none is missed between this and the first reading.
+    pub fn open() -> Result<Self, Error> {
+        let mut table = TableClient::open()?;
+        // Without CAP_NET_ADMIN this request fails first, with a message that names the capability.
+        table.exists()?;
+        let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        Ok(Kernel {
+            table,
+            rtnl: Rtnl::open(ROUTE_PROTOCOL)?,
+            monitor: Monitor::open()?,
+            waker: Waker(waker.map_err(io::Error::from).map_err(Error::at("open an event descriptor"))?.into()),
+            sweep: None,
+            flows_deleted: Arc::default(),
+        })
+    }
+
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    pub fn table(&mut self) -> &mut TableClient {
+        &mut self.table
+    }
+}
+
+impl DataPlane for Kernel {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn wait(&mut self, deadline: Instant, sockets: &[BorrowedFd<'_>]) {
+        let descriptors =
+            self.monitor.descriptors().into_iter().chain([self.waker.0.as_fd()]).chain(sockets.iter().copied());
+        let mut descriptors: Vec<_> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        // If a signal interrupts the wait, the caller merely looks around once more.
+        _ = ppoll(&mut descriptors, Some(deadline.saturating_duration_since(Instant::now()).into()), None);
+        _ = self.waker.0.read();
+    }
+
+    /// The agent's own writes prompt nothing, and neither do changes to other programs' tables and routes.
+    fn changes(&mut self, intent: &Intent) -> Changes {
+        let mut changes = Changes::default();
+        self.monitor.read(|event| match event {
+            Event::Table { name, port } => changes.rules |= self.table.is_foreign_change(name, port),
+            Event::TableEventsLost => changes.rules = true,
+            Event::Route { route, port } => changes.network |= port != self.rtnl.port() && concerns(intent, route),
+            Event::Device | Event::RoutingEventsLost => changes.network = true,
+        });
+        changes
+    }
+
+    fn take_over(&mut self) -> Result<Inheritance, Error> {
+        Ok(Inheritance {
+            has_table: self.table.exists_once_released()?,
+            has_flows: Conntrack::open()?.usage()?.entries > 0,
+            refused: self.table.refused()?,
+        })
+    }
+
+    fn sync_rules(&mut self, table: &Table, lock: LockMode, mode: RepairMode) -> Result<Vec<Difference>, Error> {
+        self.table.sync(table, lock, mode)
+    }
+
+    fn is_locked(&self) -> bool {
+        self.table.is_locked()
+    }
+
+    fn drops(&mut self) -> Result<BTreeMap<DropReason, u64>, Error> {
+        self.table.drops()
+    }
+
+    fn network(&mut self) -> Result<Network, Error> {
+        Ok(self.rtnl.network()?)
+    }
+
+    fn received_packets(&mut self, link: LinkIndex) -> Option<u64> {
+        self.rtnl.link(link).map(|link| link.received_packets)
+    }
+
+    fn add_route(&mut self, route: &Route) -> io::Result<()> {
+        self.rtnl.add_route(route)
+    }
+
+    fn replace_route(&mut self, route: &Route) -> io::Result<()> {
+        self.rtnl.replace_route(route)
+    }
+
+    fn delete_route(&mut self, route: &Route) -> io::Result<()> {
+        self.rtnl.delete_route(route)
+    }
+
+    fn forwards(&mut self, version: IpVersion) -> io::Result<bool> {
+        Ok(Sysctl::forwarding(version).read()? != 0)
+    }
+
+    fn enable_forwarding(&mut self, version: IpVersion) -> io::Result<()> {
+        Sysctl::forwarding(version).write(1)
+    }
+
+    fn adopt_flows(&mut self, classifier: &Classifier) -> Result<(), Error> {
+        sweep::adopt(classifier)
+    }
+
+    fn start_sweep(&mut self, classifier: Classifier, scope: SweepScope) -> Result<(), Error> {
+        let waker = self.waker();
+        self.sweep = Some(Sweep::start(classifier, scope, self.flows_deleted.clone(), move || waker.wake())?);
+        Ok(())
+    }
+
+    fn cancel_sweep(&mut self) {
+        if let Some(sweep) = self.sweep.take() {
+            sweep.cancel();
+        }
+    }
+
+    fn sweep_is_running(&self) -> bool {
+        self.sweep.as_ref().is_some_and(Sweep::is_running)
+    }
+
+    fn join_sweep(&mut self) -> Result<(), Error> {
+        self.sweep.take().map_or(Ok(()), Sweep::join)
+    }
+
+    fn flows_deleted(&self) -> u64 {
+        self.flows_deleted.load(Ordering::Relaxed)
+    }
+}
+
+/// The sweep's thread would keep the namespace alive.
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        if let Some(sweep) = self.sweep.take() {
+            sweep.cancel();
+            _ = sweep.join();
+        }
+    }
+}
+
+/// Whether a route can change what the agent does: it is or displaces one of the agent's, names a default gateway, or
+/// lies in a pool.
+fn concerns(intent: &Intent, listed: ListedRoute) -> bool {
+    let Route { destination, metric, .. } = listed.route;
+    !listed.is_local()
+        && (listed.belongs_to(ROUTE_PROTOCOL)
+            || matches!(metric, ROUTE_METRIC | FALLBACK_METRIC)
+            || destination.prefix_len() == 0
+            || intent.classes().any(|class| IpNet::V4(class.pool).contains(&destination)))
+}

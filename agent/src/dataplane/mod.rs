@@ -1,0 +1,28 @@
+//! The data plane: the rules, the routes and the tracked connections in the kernel. Packets never pass through the
+//! agent.
+//!
+//! [`rules`] and [`routes`] turn the Intent into values, and touch nothing. The daemon applies those through the
+//! [`DataPlane`] interface, behind which is the [`Kernel`], or in tests a fake.
+
+mod claim;
+mod error;
+#[cfg(test)]
+pub mod fake;
+pub mod features;
+mod interface;
+mod kernel;
+pub mod routes;
+pub mod rules;
+mod sweep;
+mod sysctl;
+mod table;
+
+pub use claim::Claim;
+pub use error::Error;
+pub use interface::{DataPlane, SweepScope};
+pub use kernel::{Kernel, Waker};
+pub use sysctl::Sysctl;
+pub use table::TableClient;
+
+#[cfg(test)]
+mod tests;

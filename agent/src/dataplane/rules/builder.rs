@@ -1,0 +1,99 @@
+//! Collects rules into a table.
+
+use std::collections::BTreeMap;
+
+use ipnet::Ipv4Net;
+use twinat_netlink::nft::{
+    Chain, DevicePattern, Field, IpVersion, Rule, SetKind, SetName, Step, Table, TcpFlags, WordTest,
+};
+
+use super::names::{ChainId, counter_name, table_name};
+use super::sets::SetId;
+use crate::intent::{AddressSet, Intent};
+use crate::status::DropReason;
+
+pub(super) const TCP: u8 = nix::libc::IPPROTO_TCP as u8;
+
+pub(super) struct Builder<'a> {
+    pub intent: &'a Intent,
+    /// In the order in which they were first used.
+    chains: Vec<(ChainId, Vec<Rule>)>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(intent: &'a Intent) -> Self {
+        Builder { intent, chains: Vec::new() }
+    }
+
+    /// Makes the chain exist, even if it gets no rules.
+    pub fn chain(&mut self, id: ChainId) -> &mut Vec<Rule> {
+        let index = self.chains.iter().position(|&(other, _)| other == id).unwrap_or_else(|| {
+            self.chains.push((id, Vec::new()));
+            self.chains.len() - 1
+        });
+        &mut self.chains[index].1
+    }
+
+    pub fn add(&mut self, chain: ChainId, steps: impl IntoIterator<Item = Step>) {
+        self.chain(chain).push(Rule(steps.into_iter().collect()));
+    }
+
+    /// Adds one rule for each tunnel device. It starts with `test` of that device.
+    pub fn add_per_tunnel<const N: usize>(&mut self, chain: ChainId, test: fn(DevicePattern) -> Step, then: [Step; N]) {
+        for tunnel in &self.intent.tunnels {
+            self.add(chain, [test(tunnel.clone())].into_iter().chain(then.clone()));
+        }
+    }
+
+    /// Adds one rule for each interval of `addresses`. The default pools adjoin, so they need only one.
+    pub fn add_within<const N: usize>(&mut self, chain: ChainId, field: Field, addresses: AddressSet, then: [Step; N]) {
+        for interval in addresses {
+            self.add(chain, [Step::Within(field, interval)].into_iter().chain(then.clone()));
+        }
+    }
+
+    pub fn finish(self, refused: &[Ipv4Net]) -> Table {
+        let intent = self.intent;
+        let mut unused: BTreeMap<SetName, SetId> = SetId::all(intent).map(|set| (set.name(intent), set)).collect();
+        let mut sets = Vec::new();
+        for step in self.chains.iter().flat_map(|(_, rules)| rules).flat_map(|rule| &rule.0) {
+            if let Step::InSet(_, _, name) | Step::Translate(_, name) = step
+                && let Some(set) = unused.remove(name)
+            {
+                sets.push(set.build(intent, refused));
+            }
+        }
+        let chains = self.chains.into_iter().map(|(id, rules)| Chain { name: id.name(), hook: id.hook(), rules });
+        // Every table has every counter, so that none starts again from zero when the Intent changes.
+        Table { name: table_name(), counters: DropReason::ALL.map(counter_name).into(), sets, chains: chains.collect() }
+    }
+}
+
+pub(super) fn goto(chain: ChainId) -> Step {
+    Step::Goto(chain.name())
+}
+
+pub(super) fn jump(chain: ChainId) -> Step {
+    Step::Jump(chain.name())
+}
+
+pub(super) fn count(reason: DropReason) -> Step {
+    Step::Count(counter_name(reason))
+}
+
+pub(super) fn in_set(intent: &Intent, field: Field, set: SetId) -> Step {
+    let version = match set.kind() {
+        SetKind::Addresses(version) => version,
+        SetKind::PrefixMap => IpVersion::V4,
+    };
+    Step::InSet(field, version, set.name(intent))
+}
+
+pub(super) fn translate(intent: &Intent, field: Field, map: SetId) -> Step {
+    Step::Translate(field, map.name(intent))
+}
+
+/// Tests for TCP flags that few packets have. A cheap test comes first, and spares most packets the exact one.
+pub(super) fn rare_flags(flags: TcpFlags) -> impl Iterator<Item = Step> {
+    [Step::Word(WordTest::for_flags(flags)), Step::Tcp(flags)].into_iter()
+}

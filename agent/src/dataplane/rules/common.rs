@@ -1,0 +1,75 @@
+//! The rules that every site has. Each forwarded packet meets two of these chains, so each rule's first test is the one
+//! that most packets fail.
+
+use twinat_netlink::nft::Field::{Destination, Source};
+use twinat_netlink::nft::Step::*;
+use twinat_netlink::nft::{CtState, DevicePattern, Interval, TcpFlags, WordTest};
+
+use super::builder::{Builder, count, goto, jump, rare_flags};
+use super::names::ChainId;
+use crate::intent::{AddressSet, Intent};
+use crate::status::DropReason::{AliasLeak, UnmappedSource};
+
+pub(super) fn add_rules(table: &mut Builder<'_>) {
+    clamp_passing_syns(table);
+    table.add_per_tunnel(ChainId::Postrouting, OutputDevice, [goto(ChainId::ToTunnel)]);
+    // It stays empty at a callee that translates nothing.
+    table.chain(ChainId::ToTunnel);
+    if !table.intent.is_outbound() {
+        table.add(ChainId::Postrouting, [InState(CtState::Invalid), jump(ChainId::Invalid)]);
+    }
+    keep_aliases_inside_the_tunnel(table);
+    if clamps_own_syns(table.intent) {
+        table.add(ChainId::ToTunnel, rare_flags(TcpFlags::AnySyn).chain([ClampMss(table.intent.mss)]));
+    }
+    if table.intent.translates {
+        keep_real_sources_out_of_the_tunnel(table);
+    }
+}
+
+/// This host's sockets take their segment size from the route by themselves. That is not enough if a size is given, nor
+/// for the proxy, whose route is that of the real address and not of the tunnel.
+fn clamps_own_syns(intent: &Intent) -> bool {
+    intent.mss.is_some() || intent.is_outbound()
+}
+
+/// Lowers the segment size that a SYN announces, so that full-sized segments fit the tunnel.
+fn clamp_passing_syns(table: &mut Builder<'_>) {
+    let intent = table.intent;
+    if intent.mss.is_some() {
+        table.add(ChainId::Input, rare_flags(TcpFlags::AnySyn).chain([goto(ChainId::Clamp)]));
+    }
+    table.add(ChainId::Forward, rare_flags(TcpFlags::AnySyn).chain([goto(ChainId::Clamp)]));
+    table.add_per_tunnel(ChainId::Clamp, InputDevice, [ClampMss(intent.mss), Accept]);
+    // Otherwise the chain `to_tunnel` clamps all that leaves, forwarded or not.
+    if !clamps_own_syns(intent) {
+        table.add_per_tunnel(ChainId::Clamp, OutputDevice, [ClampMss(intent.mss)]);
+    }
+}
+
+fn keep_aliases_inside_the_tunnel(table: &mut Builder<'_>) {
+    for (field, then) in [(Destination, ChainId::Leak), (Source, ChainId::AliasSource)] {
+        for pools in table.intent.pools() {
+            let cheap_test = WordTest::for_addresses(field, pools).map(Word);
+            table.add(ChainId::Postrouting, cheap_test.into_iter().chain([Within(field, pools), goto(then)]));
+        }
+    }
+    // A reply has an alias as its source only if the client dialled that alias, and so expects it.
+    table.add(ChainId::AliasSource, [Reply, Accept]);
+    table.add(ChainId::AliasSource, [goto(ChainId::Leak)]);
+    table.add(ChainId::Leak, [OutputDevice(DevicePattern::loopback()), Accept]);
+    table.add(ChainId::Leak, [count(AliasLeak), Drop]);
+}
+
+fn keep_real_sources_out_of_the_tunnel(table: &mut Builder<'_>) {
+    let intent = table.intent;
+    let own_pools: AddressSet = intent.local().pools().collect();
+    for prefix in own_pools.into_iter().flat_map(Interval::ipv4_prefixes) {
+        table.add(ChainId::ToTunnel, [Within(Source, prefix.into()), Accept]);
+    }
+    table.add(ChainId::ToTunnel, [Ipv6, Accept]);
+    table.add_within(ChainId::ToTunnel, Destination, intent.pools(), [count(UnmappedSource), Drop]);
+    // This host's own traffic on an IPv4 transfer network, such as echoes and probes.
+    table.add(ChainId::ToTunnel, [FromThisHost, Accept]);
+    table.add(ChainId::ToTunnel, [count(UnmappedSource), Drop]);
+}

@@ -1,0 +1,121 @@
+//! The names of the table, its chains and its counters. An agent adopts the table that an earlier release left, and
+//! keeps every object whose name and contents have not changed.
+
+use std::str::FromStr;
+
+use twinat_netlink::nft::{ChainKind, ChainName, CounterName, Hook, HookPoint, InvalidName, TableName};
+
+use crate::status::DropReason;
+
+/// The first NAT chain to translate a connection decides, so twinat's run just ahead of the standard -100 and 100.
+const DNAT_PRIORITY: i32 = -101;
+const SNAT_PRIORITY: i32 = 99;
+/// Ahead of conntrack's reassembly of fragments, at -400.
+const BEFORE_REASSEMBLY: i32 = -410;
+/// After conntrack, and before any translation.
+const BEFORE_DNAT: i32 = -150;
+const FILTER_PRIORITY: i32 = 0;
+/// Sees the addresses that go on the wire.
+const AFTER_SNAT: i32 = 110;
+
+/// Every chain that the table can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ChainId {
+    // The base chains, in the order in which a packet can meet them.
+    Fragments,
+    Prerouting,
+    NatPrerouting,
+    Input,
+    Forward,
+    NatOutput,
+    Output,
+    NatPostrouting,
+    Postrouting,
+
+    /// A fragment that came from a tunnel.
+    TunnelFragment,
+    /// A packet that came from a tunnel.
+    FromTunnel,
+    /// A packet that leaves by a tunnel, with its final addresses.
+    ToTunnel,
+    /// The first packet of a connection that came from a tunnel.
+    TunnelDnat,
+    /// The first packet of a connection that leaves by a tunnel.
+    TunnelSnat,
+    /// The first packet of the proxy's connection to a peer's real address.
+    ProxyDnat,
+    /// A packet of the proxy that still has a peer's real address after NAT.
+    ProxyStray,
+    /// A packet of a connection that was translated for the proxy.
+    ProxyOnly,
+    /// A packet to an alias that the peer maps differently.
+    Mismatch,
+    /// A packet that fits no tracked connection.
+    Invalid,
+    /// A forwarded or received SYN.
+    Clamp,
+    /// A packet from an alias, which leaves by a device that is no tunnel.
+    AliasSource,
+    /// A packet that would show an alias outside a tunnel.
+    Leak,
+}
+
+impl ChainId {
+    pub fn name(self) -> ChainName {
+        name(match self {
+            Self::Fragments => "fragments",
+            Self::Prerouting => "prerouting",
+            Self::NatPrerouting => "nat_prerouting",
+            Self::Input => "input",
+            Self::Forward => "forward",
+            Self::NatOutput => "nat_output",
+            Self::Output => "output",
+            Self::NatPostrouting => "nat_postrouting",
+            Self::Postrouting => "postrouting",
+            Self::TunnelFragment => "tunnel_fragment",
+            Self::FromTunnel => "from_tunnel",
+            Self::ToTunnel => "to_tunnel",
+            Self::TunnelDnat => "tunnel_dnat",
+            Self::TunnelSnat => "tunnel_snat",
+            Self::ProxyDnat => "proxy_dnat",
+            Self::ProxyStray => "proxy_stray",
+            Self::ProxyOnly => "proxy_only",
+            Self::Mismatch => "mismatch",
+            Self::Invalid => "invalid",
+            Self::Clamp => "clamp",
+            Self::AliasSource => "alias_source",
+            Self::Leak => "leak",
+        })
+    }
+
+    /// Where a base chain is attached.
+    pub fn hook(self) -> Option<Hook> {
+        use ChainKind::{Filter, Nat};
+        let (kind, point, priority) = match self {
+            Self::Fragments => (Filter, HookPoint::Prerouting, BEFORE_REASSEMBLY),
+            Self::Prerouting => (Filter, HookPoint::Prerouting, BEFORE_DNAT),
+            Self::NatPrerouting => (Nat, HookPoint::Prerouting, DNAT_PRIORITY),
+            Self::Input => (Filter, HookPoint::Input, FILTER_PRIORITY),
+            Self::Forward => (Filter, HookPoint::Forward, FILTER_PRIORITY),
+            Self::NatOutput => (Nat, HookPoint::Output, DNAT_PRIORITY),
+            Self::Output => (Filter, HookPoint::Output, FILTER_PRIORITY),
+            Self::NatPostrouting => (Nat, HookPoint::Postrouting, SNAT_PRIORITY),
+            Self::Postrouting => (Filter, HookPoint::Postrouting, AFTER_SNAT),
+            _ => return None,
+        };
+        Some(Hook { kind, point, priority })
+    }
+}
+
+pub fn table_name() -> TableName {
+    name("twinat")
+}
+
+pub fn counter_name(reason: DropReason) -> CounterName {
+    name(reason.name())
+}
+
+/// For names that are made of fixed words and site names, and so are always valid.
+pub fn name<Name: FromStr<Err = InvalidName>>(text: &str) -> Name {
+    text.parse().expect("a valid name")
+}

@@ -1,0 +1,98 @@
+//! The sweep streams the conntrack table, and does with each connection what the classifier says.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread::JoinHandle;
+
+use tracing::info;
+use twinat_netlink::conntrack::Conntrack;
+
+use super::error::Error;
+use super::interface::SweepScope;
+use crate::intent::{Classifier, FlowAction, STALE_MARK, TUNNEL_MARK};
+
+/// One sweep, on a thread of its own.
+pub(super) struct Sweep {
+    /// Set by the thread when it is done, or from outside to make it stop.
+    stopped: Arc<AtomicBool>,
+    thread: JoinHandle<Result<(), Error>>,
+}
+
+impl Sweep {
+    /// It counts its deletions in `deleted`, and calls `when_done` from its own thread.
+    pub fn start(
+        classifier: Classifier,
+        scope: SweepScope,
+        deleted: Arc<AtomicU64>,
+        when_done: impl FnOnce() + Send + 'static,
+    ) -> Result<Self, Error> {
+        let stopped = Arc::new(AtomicBool::new(false));
+        let flag = stopped.clone();
+        let span = tracing::Span::current();
+        let thread = std::thread::Builder::new().name("sweep".into()).spawn(move || {
+            let result = span.in_scope(|| sweep(&classifier, scope, &flag, &deleted));
+            flag.store(true, Ordering::SeqCst);
+            when_done();
+            result
+        });
+        Ok(Sweep { stopped, thread: thread.map_err(Error::at("start a thread to sweep connections"))? })
+    }
+
+    pub fn cancel(&self) {
+        self.stopped.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.stopped.load(Ordering::SeqCst)
+    }
+
+    pub fn join(self) -> Result<(), Error> {
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+/// Marks the tunnel's connections, and deletes none.
+pub(super) fn adopt(classifier: &Classifier) -> Result<(), Error> {
+    let mut editor = Conntrack::open()?;
+    Conntrack::open()?.for_each(0, |entry| {
+        if classifier.audit(&entry.flow) == FlowAction::Adopt {
+            // The sweep that follows reports a failure.
+            _ = editor.mark(&entry, TUNNEL_MARK);
+        }
+    })?;
+    Ok(())
+}
+
+fn sweep(classifier: &Classifier, scope: SweepScope, stopped: &AtomicBool, deleted: &AtomicU64) -> Result<(), Error> {
+    let mut reader = Conntrack::open()?;
+    let mut editor = Conntrack::open()?;
+    // Even an empty table takes milliseconds to walk.
+    if reader.usage()?.entries == 0 {
+        return Ok(());
+    }
+    let mut count = 0;
+    let mut first_failure = None;
+    let required_mark = if scope == SweepScope::Stale { STALE_MARK } else { 0 };
+    reader.for_each(required_mark, |entry| {
+        // The entry was read before this check. So if the sweep is not cancelled yet, the entry was made before any
+        // change of the Intent, and the classifier is the right one for it.
+        if stopped.load(Ordering::SeqCst) {
+            return;
+        }
+        let edited = match classifier.audit(&entry.flow) {
+            FlowAction::Keep => Ok(()),
+            FlowAction::Adopt => editor.mark(&entry, TUNNEL_MARK).map(drop),
+            FlowAction::Delete => editor.delete(&entry).map(|found| {
+                count += u64::from(found);
+                deleted.fetch_add(found.into(), Ordering::Relaxed);
+            }),
+        };
+        if let Err(error) = edited {
+            first_failure.get_or_insert(error);
+        }
+    })?;
+    if count > 0 {
+        info!("deleted {count} tracked connections that disagreed with the plan");
+    }
+    first_failure.map_or(Ok(()), |error| Err(error.into()))
+}

@@ -1,0 +1,14 @@
+//! Other programs' packet filters as plain data, and what they would do to a packet.
+//!
+//! nftables and iptables-legacy share this one form. What it cannot express is an unknown test, so a prediction is
+//! either certain or says that it is not. Only `read` touches the kernel.
+
+mod model;
+mod packet;
+mod read;
+mod walk;
+
+pub use model::{Action, Rewrite, Table};
+pub use packet::Packet;
+pub use read::{legacy_tables, nftables_tables};
+pub use walk::{Prediction, RuleRef};

@@ -1,0 +1,113 @@
+//! Whether a tracked connection agrees with the Intent. Conntrack decides a connection's NAT once, so one that
+//! disagrees would stay wrong for as long as it sends.
+
+use std::net::IpAddr;
+
+use twinat_netlink::conntrack::Flow;
+
+use super::addresses::Classifier;
+use crate::intent::marks::{STALE_MARK, TUNNEL_MARK};
+
+/// What the sweep does with a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlowAction {
+    Keep,
+    /// It crosses the tunnel as it should, but is older than the rules. It gets the tunnel mark, without which the
+    /// caller's end would drop its replies.
+    Adopt,
+    Delete,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Conformity {
+    /// It crosses the tunnel as the Intent says.
+    Right,
+    Wrong,
+    /// It is no connection from a caller to a callee, as far as conntrack can tell.
+    Unrelated,
+}
+
+/// A connection's addresses before and after this host's NAT.
+struct Translation {
+    source: IpAddr,
+    destination: IpAddr,
+    new_source: IpAddr,
+    new_destination: IpAddr,
+    has_tunnel_mark: bool,
+}
+
+impl Classifier {
+    pub fn audit(&self, flow: &Flow) -> FlowAction {
+        let translation = Translation {
+            source: flow.original.source.ip(),
+            destination: flow.original.destination.ip(),
+            new_source: flow.reply.destination.ip(),
+            new_destination: flow.reply.source.ip(),
+            has_tunnel_mark: flow.mark & TUNNEL_MARK != 0,
+        };
+        let conformity = match self.is_outbound {
+            true => self.audit_outbound(flow, &translation),
+            false => self.audit_inbound(flow, &translation),
+        };
+        match conformity {
+            Conformity::Wrong => FlowAction::Delete,
+            Conformity::Right if !translation.has_tunnel_mark => FlowAction::Adopt,
+            Conformity::Right | Conformity::Unrelated => FlowAction::Keep,
+        }
+    }
+
+    /// Conntrack does not record the sender's gid. So an unmarked connection to a peer's real address may be meant for
+    /// this site's own host. It stays until the rules see the proxy send on it, and mark it as stale.
+    fn audit_outbound(&self, flow: &Flow, translation: &Translation) -> Conformity {
+        let &Translation { source, destination, new_source, new_destination, has_tunnel_mark } = translation;
+        if flow.mark & STALE_MARK != 0 {
+            return Conformity::Wrong;
+        }
+        if self.callee_pools.contains(new_destination) && !self.local.contains(new_destination) {
+            let dialled_the_alias = destination == new_destination;
+            // twinat's NAT keeps the port. If the port changed, another program's NAT chose this alias.
+            let redirected_by_another = flow.original.destination.port() != flow.reply.source.port();
+            let destination_is_right =
+                dialled_the_alias || redirected_by_another || self.stands_for(new_destination, destination);
+            return right_if(destination_is_right && self.stands_for(new_source, source));
+        }
+        if self.routed.contains(new_destination) {
+            return Conformity::Right;
+        }
+        let used_a_former_pool = (source, destination) != (new_source, new_destination);
+        let predates_translation = self.translates && self.callee_ranges.contains(destination);
+        wrong_if(has_tunnel_mark && destination.is_ipv4() && (used_a_former_pool || predates_translation))
+    }
+
+    fn audit_inbound(&self, flow: &Flow, translation: &Translation) -> Conformity {
+        let &Translation { source, destination, new_source, new_destination, has_tunnel_mark } = translation;
+        // The answer finds its way back if the caller was masqueraded, or if this host itself gives it.
+        let can_be_answered = source != new_source || self.local.contains(new_destination);
+        if self.callee_pools.contains(destination) && !self.local.contains(destination) {
+            return right_if(self.stands_for(destination, new_destination) && can_be_answered);
+        }
+        let goes_to_a_caller = self.callee_pools.contains(new_source) && self.caller_pools.contains(destination);
+        if goes_to_a_caller {
+            return wrong_if(!self.stands_for(new_source, source));
+        }
+        let crosses_untranslated = self.caller_ranges.contains(source) && self.callee_ranges.contains(destination);
+        let used_a_former_pool = destination != new_destination;
+        if self.translates && destination.is_ipv4() {
+            wrong_if(has_tunnel_mark && (crosses_untranslated || used_a_former_pool))
+        } else if crosses_untranslated {
+            right_if(can_be_answered || flow.replied)
+        } else {
+            wrong_if(has_tunnel_mark && used_a_former_pool && !self.callee_ranges.contains(destination))
+        }
+    }
+}
+
+/// For a connection that is known to cross the tunnel.
+fn right_if(condition: bool) -> Conformity {
+    if condition { Conformity::Right } else { Conformity::Wrong }
+}
+
+/// For a connection that is left alone unless it is known to be wrong.
+fn wrong_if(condition: bool) -> Conformity {
+    if condition { Conformity::Wrong } else { Conformity::Unrelated }
+}

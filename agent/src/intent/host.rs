@@ -1,0 +1,120 @@
+//! What follows from the Intent together with the namespace's own addresses and routes.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use twinat_netlink::route::{Link, Network, NextHop, Route};
+
+use super::model::Intent;
+use super::site::Site;
+
+/// The Intent, applied to the namespace as it is now.
+pub struct Host<'a> {
+    pub intent: &'a Intent,
+    pub network: &'a Network,
+    essential: Vec<EssentialAddress>,
+}
+
+/// An address that the namespace cannot do without, so that no route may take it into the tunnel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EssentialAddress {
+    pub address: IpAddr,
+    /// A phrase such as "the resolver".
+    pub role: &'static str,
+}
+
+/// A peer's range that gets no route, because it holds an essential address. It prints as a warning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Withheld {
+    range: IpNet,
+    holds: EssentialAddress,
+}
+
+impl<'a> Host<'a> {
+    /// The namespace's own addresses and gateways are essential too, and need not be among `others`.
+    pub fn new(intent: &'a Intent, network: &'a Network, others: &[EssentialAddress]) -> Self {
+        let mut host = Host { intent, network, essential: Vec::new() };
+        let next_hops = network.foreign_routes.iter().filter_map(Route::next_hop);
+        let gateways: BTreeSet<_> =
+            next_hops.filter(|&hop| !host.is_tunnel(hop)).filter_map(|hop| hop.gateway).collect();
+        let local = network.local_addresses().map(|address| EssentialAddress { address, role: "the local address" });
+        let gateways = gateways.into_iter().map(|address| EssentialAddress { address, role: "the gateway" });
+        host.essential = local.chain(gateways).chain(others.iter().copied()).collect();
+        host
+    }
+
+    /// The tunnel devices that exist.
+    pub fn tunnels(&self) -> impl Iterator<Item = &'a Link> + use<'a> {
+        let intent = self.intent;
+        self.network.links.iter().filter(move |link| intent.is_tunnel(&link.name))
+    }
+
+    pub fn is_tunnel(&self, hop: NextHop) -> bool {
+        self.intent.is_tunnel(self.network.name_of(hop.link))
+    }
+
+    /// Whether a peer's untranslated range may be routed into the tunnel.
+    pub fn routable(&self, range: IpNet) -> Result<IpNet, Withheld> {
+        match self.essential.iter().find(|essential| range.contains(&essential.address)) {
+            Some(&holds) => Err(Withheld { range, holds }),
+            None => Ok(range),
+        }
+    }
+
+    /// A peer's real ranges that are routed into the tunnel as they are, and those that would be but must not.
+    pub fn routed_ranges(&self, peer: &Site) -> (BTreeSet<IpNet>, Vec<Withheld>) {
+        let mut routed = BTreeSet::new();
+        let mut withheld = Vec::new();
+        for range in peer.ranges().filter(|&range| self.intent.crosses_untranslated(range)) {
+            match self.routable(range) {
+                Ok(range) => _ = routed.insert(range),
+                Err(reason) => withheld.push(reason),
+            }
+        }
+        (routed, withheld)
+    }
+
+    /// The local addresses from which this host itself can call a peer: those in its own site's ranges.
+    pub fn caller_addresses(&self) -> Vec<IpAddr> {
+        if !self.intent.is_outbound() {
+            return Vec::new();
+        }
+        let usable = self.network.addresses.iter().filter(|address| address.usable);
+        usable.map(|address| address.net.addr()).filter(|&address| self.intent.local().contains(address)).collect()
+    }
+
+    /// Signs that something else uses a pool: a local address in it, or a foreign route that bypasses the tunnel.
+    /// Each is a warning with its remedy.
+    pub fn pool_conflicts(&self) -> Vec<String> {
+        const MAX_REPORTED: usize = 16;
+        let network = self.network;
+        let addresses = network.addresses.iter().filter_map(|address| {
+            let device = network.name_of(address.link);
+            self.pool_conflict(address.net.addr().into(), format_args!("the address {} on {device}", address.net))
+        });
+        let bypassing =
+            network.foreign_routes.iter().filter(|route| !route.next_hop().is_some_and(|hop| self.is_tunnel(hop)));
+        let routes = bypassing.filter_map(|route| {
+            self.pool_conflict(route.destination, format_args!("the route {}", network.describe(route)))
+        });
+        addresses.chain(routes).take(MAX_REPORTED).collect()
+    }
+
+    fn pool_conflict(&self, net: IpNet, what: fmt::Arguments<'_>) -> Option<String> {
+        let class = self.intent.classes().find(|class| IpNet::V4(class.pool).contains(&net))?;
+        let (pool, name) = (class.pool, &class.name);
+        Some(format!(
+            "{what} lies in {pool}, the pool of {name} aliases; move that on both ends with --pool {name}=CIDR"
+        ))
+    }
+}
+
+impl fmt::Display for Withheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Withheld { range, holds: EssentialAddress { address, role } } = self;
+        let remedy = if address.is_ipv4() { "use --translate always on both ends" } else { "use another IPv6 range" };
+        write!(f, "{range} is not routed into the tunnel, because it holds {role} {address}; {remedy}")
+    }
+}

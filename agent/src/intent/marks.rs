@@ -1,0 +1,10 @@
+//! The marks that the rules put on connections. Rules and connections outlive an agent, so these never change.
+
+/// The conntrack mark bit of a connection that crosses the tunnel.
+pub const TUNNEL_MARK: u32 = 0x0100_0000;
+/// The conntrack mark bit of an entry that is wrong for its sender, and waits to be deleted.
+pub const STALE_MARK: u32 = 0x0200_0000;
+/// The conntrack mark bit of a connection that was translated because the proxy sent it.
+pub const PROXY_MARK: u32 = 0x0400_0000;
+/// The socket mark with which `doctor` is taken for the proxy. Setting a mark needs privilege.
+pub const DOCTOR_MARK: u32 = 0x7477_0000;

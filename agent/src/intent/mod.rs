@@ -1,0 +1,22 @@
+//! The [`Intent`] says what this network namespace should do, in terms of sites, addresses and devices.
+//!
+//! A profile builds it from the settings. The rules, the routes, the sweep, the peer sessions, `flows` and `doctor`
+//! all read it, and none of them knows which profile it came from. Nothing here touches the kernel.
+
+mod address_set;
+mod classifier;
+mod host;
+mod marks;
+mod model;
+mod peer;
+mod site;
+
+pub use address_set::AddressSet;
+pub use classifier::{Classifier, Crossing, FlowAction};
+pub use host::{EssentialAddress, Host, Withheld};
+pub use marks::{DOCTOR_MARK, PROXY_MARK, STALE_MARK, TUNNEL_MARK};
+pub use model::{Access, Description, Encapsulation, Intent, Proxy, RouteOwner, Warning};
+pub use peer::{
+    EchoTiming, MAX_PATHS, OnMismatch, Path, Peer, PeerAddresses, Probing, Reach, RouteChoice, RouteChoices,
+};
+pub use site::{AddressClass, Site, SiteName};

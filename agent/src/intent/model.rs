@@ -1,0 +1,211 @@
+//! The Intent, and what follows from it alone.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ipnet::{IpNet, Ipv6Net};
+use nat_core::{AddressPlan, PlanId, SiteId};
+use twinat_netlink::nft::{DevicePattern, IpVersion, Sender};
+
+use super::address_set::AddressSet;
+use super::peer::{Peer, Reach};
+use super::site::{AddressClass, Site};
+use crate::status::LockMode;
+
+/// What this network namespace should do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Intent {
+    /// Every site, this one included, each at the position that its id gives. No two aliases overlap.
+    pub sites: Vec<Site>,
+    /// The site that this namespace belongs to.
+    pub local: SiteId,
+    pub peers: BTreeMap<SiteId, Peer>,
+    pub access: Access,
+    /// Whether IPv4 crosses the tunnel as aliases. IPv6 never does.
+    pub translates: bool,
+    /// Equal at two agents exactly when they translate alike.
+    pub plan_id: PlanId,
+    /// The devices that lead to peers. An alias leaves by no other. Never empty, and covers the device of every path.
+    pub tunnels: Vec<DevicePattern>,
+    /// Addresses that the VPN may use for its own packets inside a tunnel.
+    pub transfer_network: Ipv6Net,
+    pub encapsulation: Option<Encapsulation>,
+    /// The largest TCP segment in a tunnel. `None` takes it from the route.
+    pub mss: Option<u16>,
+    pub route_owner: RouteOwner,
+    /// Whether the agent may turn on forwarding where it needs that.
+    pub may_enable_forwarding: bool,
+    pub lock: LockMode,
+    pub description: Description,
+}
+
+/// Who may open connections to whom. The site that opens one is its *caller*, and the other its *callee*.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// This site calls its peers. Nothing but replies comes in from a tunnel.
+    Outbound { proxy: Proxy },
+    /// The peers call this site. They are masqueraded, so its hosts need no route back to them.
+    Inbound,
+}
+
+/// The local senders that may dial a peer by its real addresses. For all others those mean this site's own hosts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Proxy {
+    pub senders: Vec<Sender>,
+    /// Real addresses of different peers may be equal, so they can stand for only one.
+    pub peer: SiteId,
+}
+
+/// The VPN wraps each packet in IPv6, and the kernel unwraps it on a further tunnel device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Encapsulation {
+    /// The tunnel device on which the wrapped packets arrive.
+    pub carrier: DevicePattern,
+    /// The device that unwraps packets for which no other is configured. It is no tunnel, so nothing may enter by it.
+    pub catch_all: DevicePattern,
+}
+
+/// Who keeps the routes into the tunnels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RouteOwner {
+    Agent,
+    /// A program of the VPN's. The agent keeps only the `unreachable` routes that apply while it has none.
+    PathController,
+    /// The agent keeps no route at all.
+    Operator,
+}
+
+/// The profile's own words about the Intent. They are only ever shown.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    /// How the VPN is built.
+    pub topology: String,
+    /// Why it does or does not translate, as a phrase.
+    pub reason: String,
+    /// What a peer runs if it has no agent.
+    pub without_agent: &'static str,
+    pub warnings: Vec<Warning>,
+}
+
+/// Something doubtful in the settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    /// The setting, and the value at fault if it is one value.
+    pub subject: String,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Intent {
+    pub fn site(&self, id: SiteId) -> &Site {
+        &self.sites[id.0]
+    }
+
+    pub fn local(&self) -> &Site {
+        self.site(self.local)
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = (&Site, &Peer)> {
+        self.peers.iter().map(|(&id, peer)| (self.site(id), peer))
+    }
+
+    /// Whether this site calls its peers.
+    pub fn is_outbound(&self) -> bool {
+        matches!(self.access, Access::Outbound { .. })
+    }
+
+    /// The sites that open connections.
+    pub fn callers(&self) -> impl Iterator<Item = &Site> {
+        self.sites.iter().filter(|site| self.calls(site))
+    }
+
+    /// The sites that answer them.
+    pub fn callees(&self) -> impl Iterator<Item = &Site> {
+        self.sites.iter().filter(|site| !self.calls(site))
+    }
+
+    fn calls(&self, site: &Site) -> bool {
+        match self.access {
+            Access::Outbound { .. } => site.id == self.local,
+            Access::Inbound => site.id != self.local,
+        }
+    }
+
+    pub fn classes(&self) -> impl Iterator<Item = &AddressClass> {
+        self.sites.iter().flat_map(|site| &site.classes)
+    }
+
+    /// Every address that is, or may become, an alias. These must never be seen outside a tunnel.
+    pub fn pools(&self) -> AddressSet {
+        self.sites.iter().flat_map(Site::pools).collect()
+    }
+
+    pub fn caller_pools(&self) -> AddressSet {
+        self.callers().flat_map(Site::pools).collect()
+    }
+
+    pub fn callee_pools(&self) -> AddressSet {
+        self.callees().flat_map(Site::pools).collect()
+    }
+
+    /// Whether a real range appears in the tunnel as it is.
+    pub fn crosses_untranslated(&self, range: IpNet) -> bool {
+        !self.translates || range.addr().is_ipv6()
+    }
+
+    /// A site's addresses as they appear in the tunnel: its aliases, and the ranges that cross as they are.
+    pub fn ranges_in_tunnel<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = IpNet> + 'a {
+        let aliases = site.mappings().map(|mapping| IpNet::V4(mapping.alias));
+        aliases.chain(site.ranges().filter(|&range| self.crosses_untranslated(range)))
+    }
+
+    /// Builds the lookup tables, which take up to a few MiB for a large plan.
+    pub fn address_plan(&self) -> AddressPlan {
+        let mappings: Vec<_> = self.sites.iter().flat_map(Site::mappings).collect();
+        AddressPlan::new(&mappings).expect("a profile gives valid mappings")
+    }
+
+    pub fn is_tunnel(&self, device: &str) -> bool {
+        self.tunnels.iter().any(|tunnel| tunnel.matches(device))
+    }
+
+    /// Whether the agent keeps a route to each address that the peer's probes announce.
+    pub fn learns_routes(&self, peer: &Peer) -> bool {
+        matches!(peer.reach, Reach::HostRoutes { .. }) && self.route_owner == RouteOwner::Agent
+    }
+
+    /// The IP versions that this namespace must forward. It routes for its peers only where they are the callers.
+    pub fn forwarded_versions(&self) -> impl Iterator<Item = IpVersion> + '_ {
+        IpVersion::ALL.into_iter().filter(|&version| !self.is_outbound() && self.local().has_version(version))
+    }
+
+    /// Whether any site has an IPv6 range.
+    pub fn has_ipv6(&self) -> bool {
+        let mut ranges = self.sites.iter().flat_map(|site| site.ranges().chain(site.unshared.iter().copied()));
+        ranges.any(|range| range.addr().is_ipv6())
+    }
+
+    pub fn mapping_count(&self) -> usize {
+        self.classes().map(|class| class.mappings.len()).sum()
+    }
+
+    /// "3 mappings", or "no translation".
+    pub fn translation_summary(&self) -> String {
+        match self.translates {
+            true => format!("{} mappings", self.mapping_count()),
+            false => "no translation".into(),
+        }
+    }
+
+    /// One phrase for the log.
+    pub fn summary(&self) -> String {
+        let (name, id, reason) = (&self.local().name, self.plan_id, &self.description.reason);
+        format!("the {name} end of plan {id}: {}, because {reason}", self.translation_summary())
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}; {}", self.subject, self.cause, self.remedy)
+    }
+}

@@ -1,0 +1,66 @@
+//! What the daemon asks of the session with one peer.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ipnet::Ipv4Net;
+use nat_core::SiteId;
+use twinat_netlink::route::LinkIndex;
+
+use super::error::Error;
+use crate::intent::{Host, Intent, RouteChoice};
+use crate::status::{LearnedReport, PathReport, PeerEnd};
+
+/// One round reads no more datagrams from a socket, so that a flood of them cannot delay a repair.
+pub(super) const MAX_DATAGRAMS: usize = 64;
+
+/// A session decides, and never changes the kernel. The daemon reads its decisions, and applies them in a safe order.
+pub trait Session: Send {
+    /// If it fails, nothing has changed.
+    fn reconfigure(&mut self, intent: &Arc<Intent>, now: Instant) -> Result<(), Error>;
+
+    /// Takes in the devices and addresses as they are now.
+    fn observe(&mut self, host: &Host<'_>, now: Instant);
+
+    /// The sockets to wait for.
+    fn sockets(&self) -> Vec<BorrowedFd<'_>>;
+
+    /// When it next has something to do.
+    fn deadline(&self) -> Option<Instant>;
+
+    /// Handles the datagrams that have come, and the passing of time. `fault` is why this end is unready, and
+    /// `received_packets` reads a device's counter.
+    fn poll(&mut self, fault: Option<&str>, received_packets: &mut dyn FnMut(LinkIndex) -> Option<u64>, now: Instant);
+
+    /// Tells the peer what was decided. It is called after the decisions were applied to the kernel.
+    fn announce(&mut self, _now: Instant) {}
+
+    fn route_choice(&self) -> RouteChoice;
+
+    /// The aliases that would reach a wrong host over the chosen route.
+    fn refused(&self, _now: Instant) -> Vec<Ipv4Net> {
+        Vec::new()
+    }
+
+    fn report(&self, now: Instant) -> SessionReport;
+}
+
+/// What a session starts from.
+pub struct SessionStart<'a> {
+    pub intent: &'a Arc<Intent>,
+    pub peer: SiteId,
+    /// What the routes in the kernel reflect.
+    pub choice: RouteChoice,
+    /// What the rules in the kernel refuse.
+    pub refused: &'a [Ipv4Net],
+    pub now: Instant,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SessionReport {
+    /// The peer's agents that are heard.
+    pub agents: Vec<PeerEnd>,
+    pub paths: Vec<PathReport>,
+    pub learned: Vec<LearnedReport>,
+}

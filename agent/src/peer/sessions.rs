@@ -1,0 +1,117 @@
+//! The sessions with all peers, by site.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ipnet::Ipv4Net;
+use nat_core::SiteId;
+use twinat_netlink::route::{LinkIndex, Network};
+
+use super::error::Error;
+use super::inbound::InboundSession;
+use super::outbound::{OfflineSession, OutboundSession};
+use super::session::{Session, SessionReport, SessionStart};
+use crate::intent::{Host, Intent, RouteChoices};
+
+type Opened = Result<Box<dyn Session>, Error>;
+
+pub struct Sessions {
+    open: Box<dyn Fn(SessionStart<'_>) -> Opened + Send>,
+    by_peer: BTreeMap<SiteId, Box<dyn Session>>,
+}
+
+/// A session that talks to its peer.
+pub fn open_online(start: SessionStart<'_>) -> Opened {
+    Ok(match start.intent.is_outbound() {
+        true => Box::new(OutboundSession::open(start)?),
+        false => Box::new(InboundSession::new(start).listening()?),
+    })
+}
+
+/// A session that opens no socket, for an agent that exits after its first round.
+pub fn open_offline(start: SessionStart<'_>) -> Opened {
+    Ok(match start.intent.is_outbound() {
+        true => Box::new(OfflineSession::new(start)),
+        false => Box::new(InboundSession::new(start)),
+    })
+}
+
+impl Sessions {
+    /// It has no sessions until it is configured.
+    pub fn new(open: impl Fn(SessionStart<'_>) -> Opened + Send + 'static) -> Self {
+        Sessions { open: Box::new(open), by_peer: BTreeMap::new() }
+    }
+
+    /// Makes the sessions those of the Intent's peers. A new one carries on from `network` and `refused`, which are what
+    /// the kernel holds.
+    pub fn configure(
+        &mut self,
+        intent: &Arc<Intent>,
+        network: &Network,
+        refused: &[Ipv4Net],
+        now: Instant,
+    ) -> Result<(), Error> {
+        for (&id, peer) in &intent.peers {
+            match self.by_peer.entry(id) {
+                Entry::Occupied(session) => session.into_mut().reconfigure(intent, now)?,
+                Entry::Vacant(slot) => {
+                    slot.insert((self.open)(SessionStart {
+                        intent,
+                        peer: id,
+                        choice: peer.choice_in(network),
+                        refused,
+                        now,
+                    })?);
+                }
+            }
+        }
+        self.by_peer.retain(|id, _| intent.peers.contains_key(id));
+        Ok(())
+    }
+
+    pub fn observe(&mut self, host: &Host<'_>, now: Instant) {
+        self.by_peer.values_mut().for_each(|session| session.observe(host, now));
+    }
+
+    pub fn sockets(&self) -> Vec<BorrowedFd<'_>> {
+        self.by_peer.values().flat_map(|session| session.sockets()).collect()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.by_peer.values().filter_map(|session| session.deadline()).min()
+    }
+
+    pub fn poll(
+        &mut self,
+        fault: Option<&str>,
+        mut received_packets: impl FnMut(LinkIndex) -> Option<u64>,
+        now: Instant,
+    ) {
+        self.by_peer.values_mut().for_each(|session| session.poll(fault, &mut received_packets, now));
+    }
+
+    pub fn announce(&mut self, now: Instant) {
+        self.by_peer.values_mut().for_each(|session| session.announce(now));
+    }
+
+    pub fn route_choices(&self) -> RouteChoices {
+        self.by_peer.iter().map(|(&id, session)| (id, session.route_choice())).collect()
+    }
+
+    pub fn refused(&self, now: Instant) -> Vec<Ipv4Net> {
+        self.by_peer.values().flat_map(|session| session.refused(now)).collect()
+    }
+
+    pub fn report(&self, now: Instant) -> SessionReport {
+        let mut all = SessionReport::default();
+        for SessionReport { agents, paths, learned } in self.by_peer.values().map(|session| session.report(now)) {
+            all.agents.extend(agents);
+            all.paths.extend(paths);
+            all.learned.extend(learned);
+        }
+        all
+    }
+}

@@ -1,0 +1,109 @@
+//! Datagram sockets that choose the device a packet leaves by, and report the one it came in on.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use nix::libc::{in_addr, in_pktinfo, in6_addr, in6_pktinfo};
+use nix::sys::socket::{
+    ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg, setsockopt, sockopt,
+};
+use socket2::{Domain, Protocol, Socket, Type};
+use twinat_netlink::route::LinkIndex;
+
+/// A socket of one address family. It never blocks.
+pub(super) struct DatagramSocket {
+    socket: Socket,
+    ipv6: bool,
+}
+
+/// Whom a datagram is from or for, and over which device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Envelope {
+    pub remote: SocketAddr,
+    /// `None` leaves the choice to the kernel.
+    pub local: Option<IpAddr>,
+    pub link: LinkIndex,
+}
+
+impl DatagramSocket {
+    /// One UDP socket for each family that the kernel has. Port 0 takes any.
+    pub fn udp(port: u16) -> io::Result<Vec<Self>> {
+        let mut sockets = Vec::new();
+        for any in [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()] {
+            let this = match Self::open(any.is_ipv6(), Type::DGRAM, Protocol::UDP) {
+                Err(error) if error.raw_os_error() == Some(nix::libc::EAFNOSUPPORT) => continue,
+                opened => opened?,
+            };
+            if this.ipv6 {
+                this.socket.set_only_v6(true)?;
+            }
+            this.socket.bind(&SocketAddr::new(any, port).into())?;
+            sockets.push(this);
+        }
+        Ok(sockets)
+    }
+
+    /// A ping socket if `net.ipv4.ping_group_range` allows one, and otherwise a raw one, which takes CAP_NET_RAW.
+    pub fn icmp(ipv6: bool) -> io::Result<Self> {
+        let protocol = if ipv6 { Protocol::ICMPV6 } else { Protocol::ICMPV4 };
+        Self::open(ipv6, Type::DGRAM, protocol).or_else(|_| Self::open(ipv6, Type::RAW, protocol))
+    }
+
+    pub fn is_ipv6(&self) -> bool {
+        self.ipv6
+    }
+
+    pub fn send(&self, bytes: &[u8], Envelope { remote, local, link }: Envelope) -> io::Result<()> {
+        let (local4, local6) = match local {
+            Some(IpAddr::V4(local)) => (local.octets(), [0; 16]),
+            Some(IpAddr::V6(local)) => ([0; 4], local.octets()),
+            None => Default::default(),
+        };
+        let v4 = in_pktinfo {
+            ipi_ifindex: link.0 as _,
+            ipi_spec_dst: in_addr { s_addr: u32::from_ne_bytes(local4) },
+            ipi_addr: in_addr { s_addr: 0 },
+        };
+        let v6 = in6_pktinfo { ipi6_addr: in6_addr { s6_addr: local6 }, ipi6_ifindex: link.0 as _ };
+        let control = if self.ipv6 { ControlMessage::Ipv6PacketInfo(&v6) } else { ControlMessage::Ipv4PacketInfo(&v4) };
+        let remote = SockaddrStorage::from(remote);
+        sendmsg(self.socket.as_raw_fd(), &[IoSlice::new(bytes)], &[control], MsgFlags::empty(), Some(&remote))?;
+        Ok(())
+    }
+
+    /// The next datagram that waits, cut to the size of `buffer`.
+    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<(&'a [u8], Envelope)> {
+        let mut control = nix::cmsg_space!(in6_pktinfo);
+        let mut parts = [IoSliceMut::new(buffer)];
+        let descriptor = self.socket.as_raw_fd();
+        let message = recvmsg::<SockaddrStorage>(descriptor, &mut parts, Some(&mut control), MsgFlags::empty()).ok()?;
+        let address = message.address?;
+        let remote = (address.as_sockaddr_in().map(|&v4| SocketAddr::from(v4)))
+            .or_else(|| address.as_sockaddr_in6().map(|v6| SocketAddr::new(v6.ip().into(), v6.port())))?;
+        let (local, link) = message.cmsgs().ok()?.find_map(|control| match control {
+            ControlMessageOwned::Ipv4PacketInfo(info) => {
+                Some((IpAddr::from(info.ipi_addr.s_addr.to_ne_bytes()), info.ipi_ifindex as u32))
+            }
+            ControlMessageOwned::Ipv6PacketInfo(info) => Some((info.ipi6_addr.s6_addr.into(), info.ipi6_ifindex)),
+            _ => None,
+        })?;
+        let length = message.bytes;
+        Some((buffer.get(..length)?, Envelope { remote, local: Some(local), link: LinkIndex(link) }))
+    }
+
+    fn open(ipv6: bool, kind: Type, protocol: Protocol) -> io::Result<Self> {
+        let socket = Socket::new(if ipv6 { Domain::IPV6 } else { Domain::IPV4 }, kind.nonblocking(), Some(protocol))?;
+        match ipv6 {
+            true => setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?,
+            false => setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?,
+        }
+        Ok(DatagramSocket { socket, ipv6 })
+    }
+}
+
+impl AsFd for DatagramSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
