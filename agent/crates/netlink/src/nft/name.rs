@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn a_name_never_needs_quoting() {
-        for text in ["input", "office-1.lan_aliases", &"a".repeat(255)] {
+        for text in ["input", "office-1.lan_hosts", &"a".repeat(255)] {
             assert_eq!(text.parse::<ChainName>().unwrap().to_string(), text);
         }
         for text in ["", "1st", "two words", "a\0b", "a;flush ruleset", "a\"", "büro", &"a".repeat(256)] {
