@@ -12,5 +12,6 @@ mod kube;
 pub mod peer;
 pub mod profile;
 pub mod status;
+mod stderr;
 mod text;
 pub mod translate;

@@ -23,6 +23,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::input::BadInput;
+use crate::stderr::{FlushOnDrop, Stderr};
 use crate::text::escape;
 
 const EXAMPLES: &str = "\
@@ -77,6 +78,7 @@ impl Command {
 
 /// Runs the command line. The status is 0 if all is well, 1 for a failure or a finding, and 2 for bad input.
 pub fn main() -> ExitCode {
+    let _flush = FlushOnDrop;
     Cli::parse().command.run().unwrap_or_else(|error| report(&error))
 }
 
@@ -90,7 +92,7 @@ fn report(error: &anyhow::Error) -> ExitCode {
         None => (vec![format!("{error:#}")], 1),
     };
     for fault in faults {
-        _ = writeln!(io::stderr(), "error: {}", escape(&fault));
+        _ = Stderr.write_all(format!("error: {}\n", escape(&fault)).as_bytes());
     }
     ExitCode::from(status)
 }

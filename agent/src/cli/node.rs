@@ -15,6 +15,7 @@ use crate::config::{LogFormat, Value};
 use crate::input::BadInput;
 use crate::kube::node::api::{Mode, is_object_name};
 use crate::kube::node::{self, CleanedPod, Selection, selector};
+use crate::stderr;
 use crate::text::escape;
 
 const EXAMPLES: &str = "\
@@ -76,6 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.cleanup {
         return print_cleaned(&runtime.block_on(node::cleanup(&args.node_name))?, args.output);
     }
+    stderr::start_queue();
     let result = runtime.block_on(run_until_signal(args));
     // Do not wait for blocking threads: one may be stuck reading a file in some pod.
     runtime.shutdown_background();

@@ -14,6 +14,7 @@ use crate::daemon::watch::ConfigFile;
 use crate::daemon::{self, Agent, Observer, essential, http, metrics};
 use crate::dataplane::Claim;
 use crate::profile::Config;
+use crate::stderr;
 use crate::text::escape;
 
 const EXAMPLES: &str = "\
@@ -37,14 +38,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (file, raw) = args.settings.config().map(ConfigFile::open).unzip();
-    let config = Config::new(args.settings.raw_with(raw.unwrap_or_default()))?;
+    // Only a regular file can be read again. A pipe would then seem empty, or block.
+    let (file, raw) = args.settings.config().filter(|path| path.is_file()).map(ConfigFile::open).unzip();
+    let config = Config::new(args.settings.raw_with(raw.unwrap_or_else(|| args.settings.file())))?;
     let format = config.settings.process.log_format;
     logging::init(format, config.settings.process.log_level);
 
     let ran = Claim::take().map_err(anyhow::Error::from).and_then(|claim| match args.once {
         true => once(&claim, config),
         false => {
+            stderr::start_queue();
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(keep(claim, config, &args.settings, file))
         }
@@ -88,6 +91,7 @@ async fn keep(claim: Claim, config: Config, args: &SettingsArgs, mut file: Optio
             Some(raw) = async { Some(file.as_mut()?.changed().await) } => reload(raw),
             _ = hangup.recv() => match &mut file {
                 Some(file) => reload(file.read_now()),
+                None if args.config().is_some() => info!("the --config is no regular file, so it is not read again"),
                 None => info!("there is no --config to read again"),
             },
             _ = terminate.recv() => break,

@@ -1,6 +1,7 @@
 //! The settings as command-line flags. Values stay text here, so that all faults can be reported at once.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint};
 
@@ -12,6 +13,7 @@ use super::raw::{Origin, RawSettings};
 pub struct SettingsArgs {
     flags: RawSettings,
     config: Option<PathBuf>,
+    file: OnceLock<RawSettings>,
 }
 
 impl SettingsArgs {
@@ -20,9 +22,14 @@ impl SettingsArgs {
         self.config.as_deref()
     }
 
+    /// The config file's settings. It is read only once, because a pipe would be empty the second time.
+    pub fn file(&self) -> RawSettings {
+        self.file.get_or_init(|| self.config().map(RawSettings::from_file).unwrap_or_default()).clone()
+    }
+
     /// Reads every source: flags over the environment, over the config file, over vpn2's variables.
     pub fn raw(&self) -> RawSettings {
-        self.raw_with(self.config().map(RawSettings::from_file).unwrap_or_default())
+        self.raw_with(self.file())
     }
 
     /// The same, with `file` in the config file's place.
@@ -39,7 +46,7 @@ impl clap::FromArgMatches for SettingsArgs {
             flags.set(spec.key, Origin::Flag, matches.get_many::<String>(spec.name).into_iter().flatten());
         }
         let config = matches.get_one::<std::ffi::OsString>("config").filter(|path| !path.is_empty());
-        Ok(SettingsArgs { flags, config: config.map(PathBuf::from) })
+        Ok(SettingsArgs { flags, config: config.map(PathBuf::from), file: OnceLock::new() })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -11,6 +11,7 @@ use super::error::Error;
 use super::observer::{CounterReader, Observer};
 use super::routes;
 use super::snapshot::Snapshot;
+use super::watchdog::Heartbeat;
 use crate::dataplane::{self, Claim, DataPlane, Kernel, Waker, features};
 use crate::input::BadInput;
 use crate::intent::EssentialAddress;
@@ -38,6 +39,7 @@ impl Agent {
     /// Programs the calling thread's network namespace, and then keeps it so from a new thread, which logs in the
     /// caller's span. It fails only if trying again would not help.
     pub fn start(claim: Claim, config: Config, essential: Vec<EssentialAddress>) -> Result<Self, Error> {
+        let heartbeat = Heartbeat::start();
         let intent = config.intent.clone();
         let kernel = Kernel::open()?;
         let waker = kernel.waker();
@@ -56,7 +58,13 @@ impl Agent {
         let (commands, inbox) = mpsc::channel();
         let span = tracing::Span::current();
         let thread = std::thread::Builder::new().name("agent".into()).spawn(move || {
-            span.in_scope(|| while controller.step(&inbox, &publisher).is_continue() {});
+            let _span = span.enter();
+            loop {
+                controller.wait(&heartbeat);
+                if controller.step(&inbox, &publisher).is_break() {
+                    break;
+                }
+            }
             // Another agent may come only after this one's lock on the table is released.
             drop(controller);
             drop(claim);

@@ -21,6 +21,7 @@ use super::rules::RuleReconciler;
 use super::scheduler::{Job, Part, Scheduler, Trigger};
 use super::snapshot::{Snapshot, Stats};
 use super::sweeper::Sweeper;
+use super::watchdog::Heartbeat;
 use crate::dataplane::{DataPlane, SweepScope};
 use crate::input::BadInput;
 use crate::intent::{Classifier, EssentialAddress, Host, RouteChoices};
@@ -66,7 +67,7 @@ impl<Plane: DataPlane> Controller<Plane> {
         let network = plane.network()?;
         let host = Host::new(intent, &network, &essential);
         // The first rules admit only the replies of marked connections, so those that are open get their mark now.
-        if intent.is_outbound() && inheritance.has_flows && !inheritance.has_table {
+        if intent.is_outbound() && !inheritance.has_table {
             plane.adopt_flows(&Classifier::new(&host))?;
         }
         intent.description.warnings.iter().for_each(|warning| warn!("{warning}"));
@@ -93,12 +94,15 @@ impl<Plane: DataPlane> Controller<Plane> {
         Ok(controller)
     }
 
-    /// One turn of the loop: wait, obey the commands, run a round, and publish the result.
-    pub fn step(&mut self, inbox: &mpsc::Receiver<Command>, publisher: &watch::Sender<Snapshot>) -> ControlFlow<()> {
+    /// Sleeps until something happens or falls due. The loop alternates between this and `step`.
+    pub fn wait(&mut self, heartbeat: &Heartbeat) {
         let deadlines = [self.sessions.deadline(), self.sweeper.deadline(&self.config.intent)];
         let deadline = deadlines.into_iter().flatten().fold(self.scheduler.deadline(), Ord::min);
-        self.plane.wait(deadline, &self.sessions.sockets());
+        heartbeat.sleep_until(deadline, || self.plane.wait(deadline, &self.sessions.sockets()));
+    }
 
+    /// Obeys the commands, runs a round, and publishes the result.
+    pub fn step(&mut self, inbox: &mpsc::Receiver<Command>, publisher: &watch::Sender<Snapshot>) -> ControlFlow<()> {
         for command in inbox.try_iter() {
             match command {
                 Command::Reconfigure(config) => self.reload(config),

@@ -17,6 +17,8 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
+use super::watchdog;
+
 /// At this limit a new connection closes the oldest one, so that idle clients cannot lock a probe out.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
@@ -94,7 +96,10 @@ fn respond(pages: &dyn Pages, method: &Method, uri: &Uri) -> Response<Full<Bytes
     let (status, kind, body) = match uri.path() {
         _ if method != Method::GET && method != Method::HEAD => (StatusCode::METHOD_NOT_ALLOWED, TEXT, String::new()),
         "/metrics" => (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", pages.metrics()),
-        "/healthz" => (StatusCode::OK, TEXT, "ok\n".into()),
+        "/healthz" => match watchdog::check() {
+            Ok(()) => (StatusCode::OK, TEXT, "ok\n".into()),
+            Err(fault) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, fault + "\n"),
+        },
         "/readyz" => match &pages.faults()[..] {
             [] => (StatusCode::OK, TEXT, "ready\n".into()),
             faults => (StatusCode::SERVICE_UNAVAILABLE, TEXT, faults.join("\n") + "\n"),

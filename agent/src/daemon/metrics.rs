@@ -12,6 +12,7 @@ use super::observer::Observer;
 use super::scheduler::Trigger;
 use super::snapshot::{DURATION_BUCKETS, Snapshot};
 use crate::status::{PeerState, Readings};
+use crate::stderr::lost_lines;
 use crate::text::escape;
 
 type Labels = Vec<(&'static str, String)>;
@@ -143,6 +144,8 @@ impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let mut family = encoder.encode_descriptor("build_info", "The agent's version.", None, Gauge)?;
         family.encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?.encode_gauge(&1)?;
+        let help = "Lines of the log that standard error did not take.";
+        encoder.encode_descriptor("log_lines_lost_total", help, None, Counter)?.encode_gauge(&(lost_lines() as i64))?;
         if let Some(pods) = self.pods_programmed {
             let help = "Pods on this node whose rules are in force.";
             encoder.encode_descriptor("node_pods_programmed", help, None, Gauge)?.encode_gauge(&(pods as i64))?;

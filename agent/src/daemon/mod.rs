@@ -18,6 +18,7 @@ mod scheduler;
 mod snapshot;
 mod sweeper;
 pub mod watch;
+mod watchdog;
 
 pub use agent::{Agent, Removed, apply_once, cleanup};
 pub use error::Error;

@@ -14,6 +14,7 @@ use twinat_netlink::route::{Address, Link, LinkIndex, Network, Route};
 use super::peer::{Script, ScriptedSession};
 use crate::daemon::controller::{Command, Controller};
 use crate::daemon::snapshot::Snapshot;
+use crate::daemon::watchdog::Heartbeat;
 use crate::dataplane::fake::{Before, Fake, Write, refused_by};
 use crate::peer::Sessions;
 use crate::profile::Config;
@@ -63,6 +64,7 @@ impl World {
         for turns in 1..100_000 {
             // Commands and news end the first wait at once.
             self.plane.state().horizon = if turns == 1 { start } else { start + span };
+            self.controller.wait(&Heartbeat::start());
             assert!(self.controller.step(&self.commands.1, &self.publisher).is_continue());
             if self.plane.state().now >= start + span {
                 return turns;
