@@ -74,6 +74,54 @@ fn a_file_that_is_cut_short_is_refused_although_it_parses() {
 }
 
 #[test]
+fn a_file_with_no_final_newline_may_lose_its_last_range_by_renaming() {
+    let (seed, folder) = (Bare::seed(), Scratch::new());
+    let ending = |nodes: &str| format!("side: seed\nseed-pods: 10.100.0.0/16\nshoot-nodes: {nodes}");
+    let path = folder.write("twinat.yaml", ending("8.0.0.0/16,10.251.0.0/24,10.252.0.0/24"));
+    let agent = AgentBuilder::new(&seed, Settings::default().set("config", path.display())).start();
+    folder.write("twinat.yaml", ending("8.0.0.0/16,10.251.0.0/24"));
+    wait_until("the last range to go", || !seed.twinat_table().contains("10.252.0.0"));
+
+    let assert_refused = |count| {
+        agent.wait_for_count("config_reloads_total", &[("result", "failure")], count);
+        assert!(agent.status()["reload_error"].as_str().unwrap().contains("cut short"));
+        assert!(seed.twinat_table().contains("10.251.0.0"));
+    };
+    folder.write("twinat.yaml", ending("8.0.0.0/1"));
+    assert_refused(1);
+    // Some editors save into a new file of the same name.
+    fs::rename(&path, folder.path().join("twinat.yaml~")).unwrap();
+    agent.wait_for_count("config_reloads_total", &[("result", "failure")], 2);
+    fs::write(&path, ending("8.0.0.0/16")).unwrap();
+    assert_refused(3);
+    agent.signal(Signal::SIGHUP);
+    assert_refused(4);
+
+    folder.write("twinat.yaml", ending("8.0.0.0/16"));
+    wait_until("the same text to be applied", || !seed.twinat_table().contains("10.251.0.0"));
+}
+
+#[test]
+fn a_pipe_is_read_once() {
+    let (seed, folder) = (Bare::seed(), Scratch::new());
+    let config = folder.write("twinat.yaml", seed.settings().yaml());
+    let script = folder.write("piped", format!(r#"exec "$@" --config <(cat {})"#, config.display()));
+    let piped = AgentBuilder::new(&seed, Settings::default()).through(&format!("bash {}", script.display()));
+    seed.agent().once().success();
+    for command in [&["flows"][..], &["doctor"], &["translate", "244.0.0.7"], &["plan"]] {
+        let (from_pipe, from_file) = (piped.run(command), seed.agent().config_file().run(command));
+        assert_ne!(from_file.code, Some(2), "{from_file:?}");
+        assert_eq!((from_pipe.code, from_pipe.stdout), (from_file.code, from_file.stdout), "{}", from_pipe.stderr);
+    }
+
+    let agent = piped.start();
+    agent.signal(Signal::SIGHUP);
+    agent.wait_for_log("not read again");
+    assert_eq!(agent.metrics().count("config_reloads_total", &[]), 0);
+    assert_eq!(agent.plan_id().as_deref(), seed.agent().plan()["id"].as_str());
+}
+
+#[test]
 fn settings_that_cannot_be_applied_change_nothing() {
     let shoot = Bare::shoot();
     let _squatter = shoot.enter(|| std::net::UdpSocket::bind("0.0.0.0:9999")).unwrap();

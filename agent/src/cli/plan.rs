@@ -62,7 +62,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.pin && !matches!(format, Format::Config | Format::Json) {
         return Err(BadInput::new("--pin prints settings; leave out -o, or use -o config or -o json").into());
     }
-    let mut file = args.settings.config().map(RawSettings::from_file).unwrap_or_default();
+    let mut file = args.settings.file();
     if !args.from.is_empty() {
         file =
             file.over(RawSettings::from_manifests(&super::manifests::plan_request(&args.from, args.shoot.as_deref())?));

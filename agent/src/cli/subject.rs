@@ -73,8 +73,7 @@ impl Subject {
 
     /// What the given settings would make of the agent's, if there is an agent.
     pub fn overlaid_config(&self, args: &SettingsArgs) -> Result<Option<Config>, BadInput> {
-        let file = || args.config().map(RawSettings::from_file).unwrap_or_default();
-        self.agents_raw().map(|agents| Config::new(args.raw_with(file().over(agents)))).transpose()
+        self.agents_raw().map(|agents| Config::new(args.raw_with(args.file().over(agents)))).transpose()
     }
 
     fn agents_raw(&self) -> Option<RawSettings> {

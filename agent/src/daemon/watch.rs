@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -30,7 +31,20 @@ pub struct ConfigFile {
     file: Option<WatchDescriptor>,
     /// Someone has written to it, and has not closed it yet.
     open_for_writing: bool,
+    /// What the events since the last read say of the present text.
+    arrival: Option<Arrival>,
+    /// The device and the inode at the last read.
+    identity: Option<(u64, u64)>,
     next_read: Instant,
+}
+
+/// How a text got into the file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Arrival {
+    /// By writes to the file itself, which may have stopped anywhere.
+    Written,
+    /// In one step: another file was renamed to it, or a link was swapped.
+    Replaced,
 }
 
 impl ConfigFile {
@@ -43,6 +57,8 @@ impl ConfigFile {
             events: None,
             file: None,
             open_for_writing: false,
+            arrival: None,
+            identity: None,
             next_read: Instant::now(),
         };
         let raw = file.read_now();
@@ -62,7 +78,9 @@ impl ConfigFile {
     /// Reads the file whether or not it has changed.
     pub fn read_now(&mut self) -> RawSettings {
         self.last_read = self.read();
-        self.parse()
+        self.take_events();
+        let arrival = self.take_arrival();
+        self.parse(arrival)
     }
 
     /// Waits until the file holds something new. It is safe to cancel.
@@ -84,28 +102,44 @@ impl ConfigFile {
             self.add_watches();
             let text = self.read();
             // A write that began during the reading causes another one.
-            if !self.take_events() && !self.open_for_writing && text != self.last_read {
+            if self.take_events() || self.open_for_writing {
+                continue;
+            }
+            let arrival = self.take_arrival();
+            // A text that seemed cut short gets another chance when it comes in one step.
+            let is_confirmed =
+                arrival == Arrival::Replaced && text.as_ref().is_ok_and(|text| *text != self.last_complete);
+            if text != self.last_read || is_confirmed {
                 self.last_read = text;
-                return self.parse();
+                return self.parse(arrival);
             }
         }
     }
 
     fn read(&self) -> Result<String, String> {
+        // Opening a pipe would block until it has a writer.
+        if self.path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return Err("it is no longer a regular file".into());
+        }
         read_config(&self.path).map_err(|error| error.to_string())
     }
 
-    /// A writer that died leaves only the start of the file, which may still be valid: `/16` cut short is `/1`.
-    fn parse(&mut self) -> RawSettings {
+    /// Without an event for the file itself, a new inode shows that it was replaced.
+    fn take_arrival(&mut self) -> Arrival {
+        let identity = self.path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+        let by_identity = if identity == self.identity { Arrival::Written } else { Arrival::Replaced };
+        self.identity = identity;
+        self.arrival.take().unwrap_or(by_identity)
+    }
+
+    fn parse(&mut self, arrival: Arrival) -> RawSettings {
         let name = self.path.display().to_string();
         let text = match &self.last_read {
             Ok(text) => text,
             Err(cause) => return RawSettings::unreadable(&name, cause),
         };
-        let lost = self.last_complete.strip_prefix(text.as_str()).filter(|_| !text.ends_with('\n'));
-        let lost_in_line = lost.and_then(|lost| lost.lines().next()).is_some_and(|lost| !lost.trim().is_empty());
         let raw = RawSettings::from_text(&name, text);
-        if lost_in_line || text.trim().is_empty() && !self.last_complete.trim().is_empty() {
+        if seems_cut_short(text, &self.last_complete, arrival) {
             return raw.with_fault(format!("{name} seems cut short; if it is meant so, end it with a comment line"));
         }
         self.last_complete = text.clone();
@@ -132,6 +166,11 @@ impl ConfigFile {
                 let name: Option<&OsStr> = event.name.as_deref();
                 if Some(event.wd) == self.file || name.is_some() && name == self.path.file_name() {
                     self.open_for_writing = event.mask.contains(Flags::IN_MODIFY);
+                    if event.mask.contains(Flags::IN_MODIFY) {
+                        self.arrival = Some(Arrival::Written);
+                    } else if event.mask.contains(Flags::IN_MOVED_TO) {
+                        self.arrival = Some(Arrival::Replaced);
+                    }
                     concerned = true;
                 }
                 // Kubernetes swaps a link of another name, and after an overflow anything may have happened.
@@ -144,4 +183,16 @@ impl ConfigFile {
         }
         concerned
     }
+}
+
+/// A writer that died leaves only the start of the file, which may still be valid: `/16` cut short is `/1`.
+fn seems_cut_short(text: &str, former: &str, arrival: Arrival) -> bool {
+    if text.trim().is_empty() {
+        return !former.trim().is_empty();
+    }
+    let lost = former.strip_prefix(text).filter(|_| !text.ends_with('\n'));
+    let lost_in_line = lost.and_then(|lost| lost.lines().next()).unwrap_or_default();
+    let ends_in_a_word = !lost_in_line.starts_with([',', '=', ' ', '\t']);
+    // A file that came in one step was finished, unless even its last word is broken off.
+    !lost_in_line.trim().is_empty() && (arrival == Arrival::Written || ends_in_a_word)
 }
