@@ -1,7 +1,7 @@
 //! Tracked connections that disagree with the plan go, and all others stay.
 
-use std::io::ErrorKind;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::thread;
 
 use twinat_lab::*;
@@ -40,6 +40,67 @@ fn a_pending_syn_from_before_the_start_recovers() {
             assert_eq!(pending.join().unwrap().unwrap().host, "shoot");
         });
     }
+}
+
+#[test]
+fn untracked_connections_go_on_if_the_seed_opened_them() {
+    let ipv6 = (Networks::overlapping().dual_stack(), "2001:db8:1::/64", "2001:db8:1::9", "2001:db8:1::2");
+    let untranslated = (Networks::disjoint(), "10.200.0.0/16", "10.200.0.9", "10.200.0.2");
+    for (networks, range, server, intruder) in [ipv6, untranslated] {
+        let iroutes = "iroute 10.200.0.0 255.255.0.0\niroute-ipv6 2001:db8:1::/64";
+        let lab = Lab::builder().networks(networks).iroutes(iroutes).build();
+        let (seed, agent) = (lab.seed(), |end: &End| end.agent().set("translate", "on-overlap").start());
+        let own = *seed.addresses().last().unwrap();
+        let _shoot = agent(lab.shoot());
+        seed.ip(&format!("route add {range} dev tun0 src {own}"));
+
+        let mut download = Connection::over(seed.client().tcp(server, DOWNLOAD_PORT).unwrap()).unwrap().stream;
+        let opened = connect(&seed.proxy(), lab.shoot_hosts(), server, 0);
+        let datagrams = connect_udp(&seed.client(), lab.shoot_hosts(), server);
+        let intruder = lab.shoot().client().source(intruder, 0).impatient();
+        let still_listening = connect(&intruder, seed, own, 0);
+        let no_longer_listening = connect(&intruder, seed, own, 7100).without_listener();
+        for accepted in [&still_listening, &no_longer_listening] {
+            assert!(arrives(&accepted.client, &accepted.server, patience()));
+        }
+        // A late acknowledgement from the seed would make a flow by itself.
+        wait_until("all to be acknowledged", || !lab.shoot().run(&format!("ss -tni dst [{own}]")).contains("unacked"));
+        assert_eq!(seed.conntrack(), [""; 0], "the connections must be untracked");
+
+        let _seed = agent(seed);
+        download.set_nonblocking(true).unwrap();
+        let _ = download.read_to_end(&mut Vec::new());
+        download.set_nonblocking(false).unwrap();
+        download.read_exact(&mut [0; 20]).expect("the download stalled");
+        assert!(arrives(&opened.server, &opened.client, patience()));
+        datagrams.1.send(b"late").unwrap();
+        datagrams.0.recv(&mut [0; 8]).expect("the datagram was dropped");
+        for accepted in [&still_listening, &no_longer_listening] {
+            assert!(!arrives(&accepted.client, &accepted.server, brief()));
+        }
+        intruder.assert_unreachable(own);
+    }
+}
+
+#[test]
+fn an_untracked_connection_to_an_alias_goes_on_with_its_source_translated() {
+    let lab = Lab::builder().build();
+    let _shoot = lab.shoot().agent().start();
+    let seed = lab.seed();
+    seed.install_vpn2(Iptables::Legacy);
+    let listener = lab.shoot_hosts().enter(|| TcpListener::bind("10.100.7.7:7100")).unwrap();
+    let client = seed.client().tcp("244.0.7.7", 7100).unwrap();
+    let (server, _) = listener.accept().unwrap();
+    let inside_the_seed = connect(&seed.client(), lab.decoy(), "10.100.7.7", 0);
+    seed.run("conntrack -F");
+
+    let _seed = seed.agent().start();
+    let port = inside_the_seed.client.local_addr().unwrap().port();
+    assert!(
+        !seed.conntrack().concat().contains(&format!("sport={port} ")),
+        "only the tunnel's connections are adopted"
+    );
+    assert!(arrives(&server, &client, patience()) && arrives(&client, &server, patience()));
 }
 
 #[test]
@@ -227,4 +288,40 @@ fn wait_for_shoot(flow: &UdpSocket, address: &str) {
     wait_until("the flow to reach the shoot", || {
         Dialer::exchange(flow, b"again").is_ok_and(|greeting| greeting.host == "shoot" && greeting.local == ip(address))
     });
+}
+
+/// Both ends of a TCP connection on which nothing is sent unasked.
+struct Quiet {
+    client: TcpStream,
+    server: TcpStream,
+    _listener: Option<TcpListener>,
+}
+
+impl Quiet {
+    fn without_listener(self) -> Self {
+        Quiet { _listener: None, ..self }
+    }
+}
+
+fn connect(dialer: &Dialer, host: &Netns, address: impl ToString, port: u16) -> Quiet {
+    let address = socket_address(address, port);
+    let listener = host.enter(|| TcpListener::bind(address)).unwrap();
+    let client = dialer.clone().timeout(patience()).tcp(address.ip(), listener.local_addr().unwrap().port()).unwrap();
+    Quiet { client, server: listener.accept().unwrap().0, _listener: Some(listener) }
+}
+
+/// The client's socket and the server's, connected to each other.
+fn connect_udp(dialer: &Dialer, host: &Netns, address: &str) -> (UdpSocket, UdpSocket) {
+    let server = host.enter(|| UdpSocket::bind(socket_address(address, 0))).unwrap();
+    server.set_read_timeout(Some(patience())).unwrap();
+    let client = dialer.udp(address, server.local_addr().unwrap().port()).unwrap();
+    client.send(b"hello").unwrap();
+    server.connect(server.recv_from(&mut [0; 8]).unwrap().1).unwrap();
+    (client, server)
+}
+
+fn arrives(mut from: &TcpStream, mut to: &TcpStream, timeout: std::time::Duration) -> bool {
+    from.write_all(b".").unwrap();
+    to.set_read_timeout(Some(timeout)).unwrap();
+    to.read_exact(&mut [0]).is_ok()
 }

@@ -160,7 +160,7 @@ impl DataPlane for Fake {
         let mut state = self.state();
         state.sweep = None;
         let refused = state.table.as_ref().map(refused_by).unwrap_or_default();
-        Ok(Inheritance { has_table: state.table.is_some(), has_flows: !state.flows.is_empty(), refused })
+        Ok(Inheritance { has_table: state.table.is_some(), refused })
     }
 
     fn sync_rules(&mut self, table: &Table, lock: LockMode, _: RepairMode) -> Result<Vec<Difference>, Error> {

@@ -53,7 +53,7 @@ pub trait DataPlane {
 
     fn enable_forwarding(&mut self, version: IpVersion) -> io::Result<()>;
 
-    /// Gives the tunnel mark to the connections that already cross as they should, and deletes none.
+    /// Gives the tunnel mark to the connections that already cross as they should, tracked or not, and deletes none.
     fn adopt_flows(&mut self, classifier: &Classifier) -> Result<(), Error>;
 
     /// Starts a sweep in the background: a large conntrack table takes long, and must not delay a repair.
@@ -83,8 +83,6 @@ pub struct Changes {
 #[derive(Clone, Debug, Default)]
 pub struct Inheritance {
     pub has_table: bool,
-    /// Whether conntrack has any entry.
-    pub has_flows: bool,
     /// The aliases to which the table refuses new connections.
     pub refused: Vec<Ipv4Net>,
 }

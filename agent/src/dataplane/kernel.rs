@@ -10,15 +10,15 @@ use std::time::Instant;
 use ipnet::IpNet;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use twinat_netlink::conntrack::Conntrack;
 use twinat_netlink::nft::{IpVersion, RepairMode, Table};
 use twinat_netlink::route::{LinkIndex, ListedRoute, Network, Route, Rtnl};
 use twinat_netlink::{Difference, Event, Monitor};
 
+use super::adoption;
 use super::error::Error;
 use super::interface::{Changes, DataPlane, Inheritance, SweepScope};
 use super::routes::{FALLBACK_METRIC, ROUTE_METRIC, ROUTE_PROTOCOL};
-use super::sweep::{self, Sweep};
+use super::sweep::Sweep;
 use super::sysctl::Sysctl;
 use super::table::TableClient;
 use crate::intent::{Classifier, Intent};
@@ -31,6 +31,8 @@ pub struct Kernel {
     waker: Waker,
     sweep: Option<Sweep>,
     flows_deleted: Arc<AtomicU64>,
+    /// Connections were adopted, and no sweep has started since.
+    is_adopting: bool,
 }
 
 /// Ends a [`DataPlane::wait`] from another thread.
@@ -57,6 +59,7 @@ impl Kernel {
             waker: Waker(waker.map_err(io::Error::from).map_err(Error::at("open an event descriptor"))?.into()),
             sweep: None,
             flows_deleted: Arc::default(),
+            is_adopting: false,
         })
     }
 
@@ -96,11 +99,7 @@ impl DataPlane for Kernel {
     }
 
     fn take_over(&mut self) -> Result<Inheritance, Error> {
-        Ok(Inheritance {
-            has_table: self.table.exists_once_released()?,
-            has_flows: Conntrack::open()?.usage()?.entries > 0,
-            refused: self.table.refused()?,
-        })
+        Ok(Inheritance { has_table: self.table.exists_once_released()?, refused: self.table.refused()? })
     }
 
     fn sync_rules(&mut self, table: &Table, lock: LockMode, mode: RepairMode) -> Result<Vec<Difference>, Error> {
@@ -144,10 +143,17 @@ impl DataPlane for Kernel {
     }
 
     fn adopt_flows(&mut self, classifier: &Classifier) -> Result<(), Error> {
-        sweep::adopt(classifier)
+        self.is_adopting = true;
+        adoption::mark_tracked(classifier)?;
+        adoption::track_sockets(classifier);
+        Ok(())
     }
 
     fn start_sweep(&mut self, classifier: Classifier, scope: SweepScope) -> Result<(), Error> {
+        // More connections may have been opened between the adoption and the first rules.
+        if std::mem::take(&mut self.is_adopting) {
+            adoption::track_sockets(&classifier);
+        }
         let waker = self.waker();
         self.sweep = Some(Sweep::start(classifier, scope, self.flows_deleted.clone(), move || waker.wake())?);
         Ok(())

@@ -4,6 +4,7 @@
 //! [`rules`] and [`routes`] turn the Intent into values, and touch nothing. The daemon applies those through the
 //! [`DataPlane`] interface, behind which is the [`Kernel`], or in tests a fake.
 
+mod adoption;
 mod claim;
 mod error;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod interface;
 mod kernel;
 pub mod routes;
 pub mod rules;
+mod sockets;
 mod sweep;
 mod sysctl;
 mod table;

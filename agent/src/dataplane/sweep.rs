@@ -51,18 +51,6 @@ impl Sweep {
     }
 }
 
-/// Marks the tunnel's connections, and deletes none.
-pub(super) fn adopt(classifier: &Classifier) -> Result<(), Error> {
-    let mut editor = Conntrack::open()?;
-    Conntrack::open()?.for_each(0, |entry| {
-        if classifier.audit(&entry.flow) == FlowAction::Adopt {
-            // The sweep that follows reports a failure.
-            _ = editor.mark(&entry, TUNNEL_MARK);
-        }
-    })?;
-    Ok(())
-}
-
 fn sweep(classifier: &Classifier, scope: SweepScope, stopped: &AtomicBool, deleted: &AtomicU64) -> Result<(), Error> {
     let mut reader = Conntrack::open()?;
     let mut editor = Conntrack::open()?;

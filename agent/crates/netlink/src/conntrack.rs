@@ -1,10 +1,12 @@
 //! The connection tracking table, streamed: an entry borrows from the datagram that it came in.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use nix::errno::Errno;
-use rtnetlink::packet_core::NLM_F_DUMP;
+use nix::libc::{AF_INET, AF_INET6};
+use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 
 use crate::error::{Error, is_errno};
 use crate::message::{Attrs, Message, netfilter_header, push_attr, push_nested};
@@ -18,7 +20,16 @@ const GET_STATS: u16 = 0x105;
 const CTA_TUPLE_ORIG: u16 = 1;
 const CTA_TUPLE_REPLY: u16 = 2;
 const CTA_STATUS: u16 = 3;
-const CTA_TCP_STATE: [u16; 3] = [4, 1, 1];
+const CTA_PROTOINFO: u16 = 4;
+const CTA_PROTOINFO_TCP: u16 = 1;
+const CTA_PROTOINFO_TCP_STATE: u16 = 1;
+const CTA_PROTOINFO_TCP_FLAGS_ORIGINAL: u16 = 4;
+const CTA_PROTOINFO_TCP_FLAGS_REPLY: u16 = 5;
+const CTA_TCP_STATE: [u16; 3] = [CTA_PROTOINFO, CTA_PROTOINFO_TCP, CTA_PROTOINFO_TCP_STATE];
+const CTA_NAT_SRC: u16 = 6;
+const CTA_NAT_V4_MINIP: u16 = 1;
+const CTA_NAT_V6_MINIP: u16 = 4;
+const CTA_TIMEOUT: u16 = 7;
 const CTA_MARK: u16 = 8;
 const CTA_ID: u16 = 12;
 const CTA_ZONE: u16 = 18;
@@ -35,6 +46,9 @@ const CTA_PROTO_DST_PORT: u16 = 3;
 const CTA_STATS_GLOBAL_ENTRIES: u16 = 1;
 const CTA_STATS_GLOBAL_MAX_ENTRIES: u16 = 2;
 const IPS_SEEN_REPLY: u32 = 1 << 1;
+const IPS_ASSURED: u32 = 1 << 2;
+const IPS_CONFIRMED: u32 = 1 << 3;
+const IP_CT_TCP_FLAG_BE_LIBERAL: u8 = 0x08;
 const NFNLGRP_CONNTRACK_NEW: u32 = 1;
 const ANY_FAMILY: u8 = 0;
 
@@ -121,6 +135,35 @@ impl Conntrack {
         found(self.socket.request(NEW, 0, &request, |_| {})).map_err(failed("mark a connection"))
     }
 
+    /// Makes the entry of a connection whose start conntrack has missed. False if it has one already, in either direction.
+    ///
+    /// If the reply goes to another address than the original's source, the source is translated to that. No other
+    /// translation is taken from `flow`. TCP's windows are unknown, so they are not checked.
+    pub fn create(&mut self, flow: &Flow, timeout: Duration) -> Result<bool, Error> {
+        let source = flow.original.source.ip();
+        let mut request = netfilter_header(if source.is_ipv4() { AF_INET } else { AF_INET6 } as u8);
+        push_tuple(&mut request, CTA_TUPLE_ORIG, flow.protocol, flow.original);
+        // The kernel applies the translation to this tuple.
+        push_tuple(&mut request, CTA_TUPLE_REPLY, flow.protocol, flow.original.reversed());
+        let new_source = flow.reply.destination.ip();
+        if new_source != source {
+            let mut range = Vec::new();
+            push_address(&mut range, CTA_NAT_V4_MINIP, CTA_NAT_V6_MINIP, new_source);
+            push_nested(&mut request, CTA_NAT_SRC, Attrs(&range));
+        }
+        let status = IPS_CONFIRMED | if flow.replied { IPS_SEEN_REPLY | IPS_ASSURED } else { 0 };
+        push_attr(&mut request, CTA_STATUS, &status.to_be_bytes());
+        push_attr(&mut request, CTA_TIMEOUT, &u32::try_from(timeout.as_secs()).unwrap_or(u32::MAX).to_be_bytes());
+        push_attr(&mut request, CTA_MARK, &flow.mark.to_be_bytes());
+        if let Some(state) = flow.tcp_state {
+            push_liberal_tcp_state(&mut request, state);
+        }
+        match self.socket.request(NEW, NLM_F_CREATE | NLM_F_EXCL, &request, |_| {}) {
+            Err(error) if is_errno(&error, Errno::EEXIST) => Ok(false),
+            result => result.map(|()| true).map_err(failed("track a connection")),
+        }
+    }
+
     pub fn usage(&mut self) -> Result<Usage, Error> {
         let mut usage = Usage { entries: 0, limit: 0 };
         let read = self.socket.request(GET_STATS, 0, &netfilter_header(ANY_FAMILY), |message| {
@@ -161,6 +204,12 @@ pub fn parse(message: Message<'_>) -> Option<Entry<'_>> {
     Some(Entry { flow, family, attrs })
 }
 
+impl Tuple {
+    pub fn reversed(self) -> Tuple {
+        Tuple { source: self.destination, destination: self.source }
+    }
+}
+
 impl Entry<'_> {
     fn key(&self) -> Vec<u8> {
         let mut key = netfilter_header(self.family);
@@ -186,6 +235,39 @@ fn tuple(attrs: Attrs<'_>) -> Option<(u8, Tuple)> {
         destination: endpoint(CTA_IP_V4_DST, CTA_IP_V6_DST, CTA_PROTO_DST_PORT)?,
     };
     Some((*protocol.get(CTA_PROTO_NUM)?.0.first()?, tuple))
+}
+
+fn push_tuple(request: &mut Vec<u8>, kind: u16, protocol: u8, Tuple { source, destination }: Tuple) {
+    let mut addresses = Vec::new();
+    push_address(&mut addresses, CTA_IP_V4_SRC, CTA_IP_V6_SRC, source.ip());
+    push_address(&mut addresses, CTA_IP_V4_DST, CTA_IP_V6_DST, destination.ip());
+    let mut ports = Vec::new();
+    push_attr(&mut ports, CTA_PROTO_NUM, &[protocol]);
+    push_attr(&mut ports, CTA_PROTO_SRC_PORT, &source.port().to_be_bytes());
+    push_attr(&mut ports, CTA_PROTO_DST_PORT, &destination.port().to_be_bytes());
+    let mut tuple = Vec::new();
+    push_nested(&mut tuple, CTA_TUPLE_IP, Attrs(&addresses));
+    push_nested(&mut tuple, CTA_TUPLE_PROTO, Attrs(&ports));
+    push_nested(request, kind, Attrs(&tuple));
+}
+
+fn push_address(attrs: &mut Vec<u8>, v4: u16, v6: u16, address: IpAddr) {
+    match address {
+        IpAddr::V4(address) => push_attr(attrs, v4, &address.octets()),
+        IpAddr::V6(address) => push_attr(attrs, v6, &address.octets()),
+    }
+}
+
+fn push_liberal_tcp_state(request: &mut Vec<u8>, state: u8) {
+    let mut tcp = Vec::new();
+    push_attr(&mut tcp, CTA_PROTOINFO_TCP_STATE, &[state]);
+    for direction in [CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, CTA_PROTOINFO_TCP_FLAGS_REPLY] {
+        // The flags, and the mask of those to set.
+        push_attr(&mut tcp, direction, &[IP_CT_TCP_FLAG_BE_LIBERAL; 2]);
+    }
+    let mut info = Vec::new();
+    push_nested(&mut info, CTA_PROTOINFO_TCP, Attrs(&tcp));
+    push_nested(request, CTA_PROTOINFO, Attrs(&info));
 }
 
 fn push_mark(request: &mut Vec<u8>, bits: u32) {

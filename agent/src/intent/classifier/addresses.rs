@@ -13,6 +13,7 @@ use crate::intent::site::Site;
 /// Knows what the addresses in the tunnel and on either side of it stand for.
 pub struct Classifier {
     plan: AddressPlan,
+    own_site: SiteId,
     pub(super) is_outbound: bool,
     pub(super) translates: bool,
     pub(super) caller_pools: AddressSet,
@@ -39,6 +40,7 @@ impl Classifier {
         }
         Classifier {
             plan: intent.address_plan(),
+            own_site: intent.local,
             is_outbound: intent.is_outbound(),
             translates: intent.translates,
             caller_pools: intent.caller_pools(),
@@ -56,6 +58,11 @@ impl Classifier {
     pub fn in_tunnel(&self, site: SiteId, real: IpAddr) -> IpAddr {
         let IpAddr::V4(ipv4) = real else { return real };
         self.plan.to_alias(site, Real(ipv4)).map_or(real, |alias| alias.0.into())
+    }
+
+    /// The same for an address of this site.
+    pub fn own_in_tunnel(&self, real: IpAddr) -> IpAddr {
+        self.in_tunnel(self.own_site, real)
     }
 
     /// The site and the real address that an alias stands for.
