@@ -11,20 +11,20 @@ use fastrand::Rng;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use twinat_bench::thread_cpu_time;
 use twinat_bench::workload::random_address;
-use twinat_lab::{
-    Agent, AgentBuilder, Iptables, Mapping, Netns, Networks, Settings, Side, Tun, Vpn2, packet, wait_until,
-};
+use twinat_lab::{Agent, Iptables, Mapping, Netns, Networks, Side, Tun, Vpn2, packet};
+
+use crate::variant::Variant;
 
 /// Packets written at a time, one for each flow. They fit a tun device's queue.
-const FLOWS: usize = 256;
-const BATCHES: usize = 8;
+pub const FLOWS: usize = 256;
+pub const BATCHES: usize = 8;
 /// The TCP payload. With the headers, a packet is 64 bytes long.
-const DATA: &[u8] = &[0x5a; 24];
+pub const DATA: &[u8] = &[0x5a; 24];
 const OWN_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 100, 0, 2));
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rules {
-    Twinat,
+    Twinat(Variant),
     Vpn2(Iptables),
     None,
 }
@@ -64,24 +64,11 @@ struct Endpoints {
 
 impl Router {
     pub fn new(rules: Rules, networks: &Networks) -> Router {
-        let netns = Netns::new("shoot-end");
-        netns.set_forwarding(true);
-        // Without IPv6 the devices send no packets of their own, such as router solicitations.
-        netns.set_sysctl("net.ipv6.conf.default.disable_ipv6", "1");
-        let [tunnel, uplink] = ["tun0", "eth0"].map(|name| Tun::new(&netns, name));
-        for tun in [&tunnel, &uplink] {
-            fcntl(tun.file(), FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).expect("make a tun device non-blocking");
-        }
-        netns.ip(&format!("address add {OWN_ADDRESS}/32 dev eth0\nroute add default dev eth0"));
-
+        let (netns, tunnel, uplink) = end_between_tuns("shoot-end", OWN_ADDRESS);
         let vpn2 = Vpn2::new(Side::Shoot, networks);
         let mut agent = None;
         match rules {
-            Rules::Twinat => {
-                let settings = Settings::default().set("side", "shoot").networks(networks);
-                agent = Some(AgentBuilder::new(&netns, settings).start());
-                wait_until("the route to the seed", || netns.twinat_routes().concat().contains("dev tun0"));
-            }
+            Rules::Twinat(variant) => agent = Some(variant.start(&netns, Side::Shoot, networks)),
             Rules::Vpn2(iptables) => {
                 vpn2.install_rules(&netns, iptables);
                 vpn2.install_routes(&netns);
@@ -178,8 +165,22 @@ impl Router {
     }
 }
 
+/// A namespace with `address`, its tunnel, and its uplink.
+pub fn end_between_tuns(name: &str, address: IpAddr) -> (Netns, Tun, Tun) {
+    let netns = Netns::new(name);
+    netns.set_forwarding(true);
+    // Without IPv6 the devices send no packets of their own, such as router solicitations.
+    netns.set_sysctl("net.ipv6.conf.default.disable_ipv6", "1");
+    let [tunnel, uplink] = ["tun0", "eth0"].map(|name| Tun::new(&netns, name));
+    for tun in [&tunnel, &uplink] {
+        fcntl(tun.file(), FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).expect("make a tun device non-blocking");
+    }
+    netns.ip(&format!("address add {address}/32 dev eth0\nroute add default dev eth0"));
+    (netns, tunnel, uplink)
+}
+
 /// The MSS fits both devices, so the rules that clamp it run but change nothing.
-fn make_syn(tcp: &mut TcpHeader) {
+pub fn make_syn(tcp: &mut TcpHeader) {
     tcp.syn = true;
     tcp.set_options(&[TcpOptionElement::MaximumSegmentSize(1460)]).expect("the option fits");
 }
@@ -209,6 +210,6 @@ fn assert_forwarded(arrived: &[u8], expected: Vec<u8>) {
     assert_eq!(arrived, [&header.to_bytes()[..], payload].concat(), "a packet was not translated as it should be");
 }
 
-fn nanos_each(spent: Duration) -> f64 {
+pub fn nanos_each(spent: Duration) -> f64 {
     spent.as_nanos() as f64 / (BATCHES * FLOWS) as f64
 }

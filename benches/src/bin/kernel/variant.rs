@@ -1,0 +1,34 @@
+//! The agents whose rules are measured.
+
+use std::path::PathBuf;
+
+use twinat_lab::{Agent, AgentBuilder, Netns, Networks, Settings, Side, wait_until};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variant {
+    /// The present binary, which locks its table where the kernel can.
+    Default,
+    /// The present binary with `lock-table: guard`.
+    Guard,
+    /// The binary that `LAB_RELEASED` names.
+    Released,
+}
+
+impl Variant {
+    /// Starts the agent, and waits for its route into `tun0`.
+    pub fn start(self, netns: &Netns, side: Side, networks: &Networks) -> Agent {
+        let builder = AgentBuilder::new(netns, Settings::default().set("side", side.name()).networks(networks));
+        let builder = match self {
+            Variant::Default => builder,
+            Variant::Guard => builder.set("lock-table", "guard"),
+            Variant::Released => builder.binary(&released_binary()),
+        };
+        let agent = builder.start();
+        wait_until("the route into the tunnel", || netns.twinat_routes().concat().contains("dev tun0"));
+        agent
+    }
+}
+
+fn released_binary() -> PathBuf {
+    std::env::var_os("LAB_RELEASED").expect("set LAB_RELEASED to the path that scripts/build-release prints").into()
+}
