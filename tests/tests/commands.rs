@@ -62,7 +62,11 @@ fn nft_lists_the_table_of_a_running_agent_as_text_and_as_json() {
         let json = end.run("nft --json list ruleset");
         serde_json::from_str::<serde_json::Value>(&json).unwrap();
         assert!(json.contains(real) && json.contains(alias), "{json}");
-        assert_eq!(end.run("nft list tables"), "table inet twinat\n");
+        let guard = if kernel_can_lock_tables() { None } else { Some("table inet twinat-guard") };
+        let tables = end.run("nft list tables");
+        let mut tables: Vec<_> = tables.lines().collect();
+        tables.sort_unstable();
+        assert_eq!(tables, ["table inet twinat"].into_iter().chain(guard).collect::<Vec<_>>());
     }
 }
 

@@ -16,18 +16,69 @@ fn a_missing_module_is_named_and_nothing_is_applied() {
 }
 
 #[test]
-fn the_table_is_repaired_instead_of_locked_and_outlives_its_agent() {
+fn the_table_is_guarded_instead_of_locked_and_outlives_its_agent() {
     assert!(!kernel_can_lock_tables(), "this is not the old kernel");
     let seed = Bare::seed();
-    seed.agent().set("lock-table", "require").run(&["run"]).assert_fails(1, &["persist", "--lock-table auto"]);
+    seed.agent().set("lock-table", "require").run(&["run"]).assert_fails(1, &["persist", "--lock-table"]);
     assert_eq!(seed.twinat_state(), "");
 
     let agent = seed.agent().start();
+    assert_eq!(agent.status()["lock"]["protection"], "guard");
+    assert_eq!(agent.metrics().set_labels("table_protection", "kind"), ["guard"]);
+    let status = seed.twinat(["status"]).stdout;
+    assert!(status.contains("guard"), "{status}");
+
     let healthy = seed.twinat_state();
     seed.nft("flush ruleset");
     wait_until("the repair", || seed.twinat_state() == healthy);
     agent.stop(Signal::SIGKILL);
     assert_eq!(seed.twinat_state(), healthy);
+    wait_until("the guard table to go with its agent", || seed.run("nft list tables") == "table inet twinat\n");
+}
+
+#[test]
+fn flushes_under_load_let_nothing_stray_and_break_no_connection() {
+    let lab = Lab::builder().build();
+    let agents = lab.start_agents();
+    let (proxy, intruder) = (lab.seed().proxy(), lab.shoot().client());
+    let seed_address = lab.tunnel_address(Side::Seed, 0, 0);
+    let open = Pulse::start(proxy.connect("10.100.9.9").unwrap());
+    let loads = [
+        Load::tcp(proxy.clone().impatient(), "10.100.9.9"),
+        Load::udp(proxy.clone().impatient(), "10.250.9.1"),
+        Load::udp(intruder.clone().timeout(brief() / 20), seed_address),
+    ];
+    let mut at_decoy = lab.decoy().capture();
+    for (end, agent) in [(lab.seed(), &agents.seeds[0]), (lab.shoot(), &agents.shoots[0])] {
+        let healthy = end.twinat_state();
+        // A frozen agent repairs nothing, so in the first round the guard table stands alone.
+        for frozen in [true, false, false, false, false] {
+            if frozen {
+                agent.signal(Signal::SIGSTOP);
+            }
+            end.nft("flush ruleset");
+            loads.iter().for_each(Load::wait_for_progress);
+            loads.iter().for_each(Load::wait_for_progress);
+            open.assert_alive();
+            agent.signal(Signal::SIGCONT);
+            wait_until("the repair", || end.twinat_state() == healthy);
+        }
+    }
+    let [tcp, udp, intrusions] = loads.map(Load::finish);
+    assert!([&tcp, &udp].iter().all(|tally| tally.answers.keys().eq(["shoot"])), "{tcp:?} {udp:?}");
+    assert!(intrusions.answers.is_empty(), "{intrusions:?}");
+    let strays: Vec<_> = at_decoy.take().into_iter().filter(|packet| packet.ports().is_some()).collect();
+    assert_eq!(strays, []);
+    assert_eq!(lab.seed().visits(), []);
+
+    // The guard table goes with its agent, and then the same flush opens both ways.
+    agents.seeds[0].stop(Signal::SIGKILL);
+    wait_until("a flush to remove every table", || {
+        lab.seed().nft("flush ruleset");
+        lab.seed().ruleset().is_empty()
+    });
+    assert_eq!(proxy.who("10.100.9.9"), "decoy");
+    assert_eq!(intruder.ask_udp(seed_address, b"in").unwrap().host, "seed-end");
 }
 
 /// The tests in repair.rs that damage every object under load take too long on an emulated processor.
@@ -86,6 +137,39 @@ fn traffic_crosses_gardeners_bond_and_ip6tnl_devices() {
         [seed, shoot].iter().for_each(|end| drop(end.ip("link set bond0 type bond active_slave tap1")));
         connection.echo(100_000).unwrap();
     }
+}
+
+/// The bond does not claim a frame for a link-local Ethernet address on an inactive slave. So the packet in it arrives
+/// on `tap1`, and not on `bond0`.
+#[test]
+fn link_local_frames_on_the_bonds_inactive_slave_are_dropped() {
+    const LLDP_GROUP: [u8; 6] = [0x01, 0x80, 0xc2, 0, 0, 0x0e];
+    let lab = Lab::builder().ha().build();
+    let (seed, shoot) = (lab.seed(), lab.shoot());
+    stack_devices(seed, SEED_BOND, SHOOT_BOND, "bond0-ip6tnl0", "242.0.0.0/22");
+    stack_devices(shoot, SHOOT_BOND, SEED_BOND, "bond0ip6tnl0a01", "241.100.23.42");
+    let pairs = [(ip("242.0.0.9"), seed.address()), (ip(SHOOT_BOND), ip(SEED_BOND))];
+    let served_sources = |port| {
+        let (mut capture, earlier) = (seed.capture(), seed.visits().len());
+        for (from, to) in pairs {
+            let datagram = packet::udp((from, port).into(), (to, ECHO_PORT).into(), b"intruder");
+            wait_until("the frame to arrive on the inactive slave", || {
+                shoot.inject_to("tap1", LLDP_GROUP, &datagram);
+                capture.take_on("tap1").iter().any(|packet| packet.bytes == datagram)
+            });
+        }
+        // The host serves datagrams in order, so it has served all that got in before it answers this one.
+        seed.client().ask_udp("127.0.0.1", b"last").unwrap();
+        let visits = seed.visits().split_off(earlier);
+        pairs.map(|(from, _)| from).into_iter().filter(|from| visits.iter().any(|visit| visit.peer == *from)).collect()
+    };
+
+    let agent = seed.agent().vpn2_environment(Side::Seed, lab.networks(), true).start();
+    let with_agent: Vec<_> = served_sources(4000);
+    drop(agent);
+    seed.twinat(["cleanup"]).success();
+    assert_eq!(served_sources(4001), pairs.map(|(from, _)| from), "without the rules, both get in");
+    assert!(with_agent.is_empty(), "datagrams from {with_agent:?} got past the rules");
 }
 
 /// Both taps in a bond, an IP-in-IPv6 tunnel on top, and the route that vpn2's controllers would add.
