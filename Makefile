@@ -71,15 +71,17 @@ test-cluster: cluster-deps promtool ## Test node mode, the chart and the image a
 	$(CARGO) build --locked --workspace --bin twinat --test node
 	$(CARGO_TEST) --test node --test deploy --test released_node -- $(TEST_OPTIONS)
 
-test-kernel: lab-deps lab ## Run the main end-to-end tests on Debian 12's Linux 6.1, under qemu
+test-kernel: lab-deps ## Run the main end-to-end tests on Debian 12's Linux 6.1, under qemu
 	@scripts/install-packages qemu-system-x86 busybox-static kmod jq
+	$(CARGO) build --locked --workspace --bin twinat --test old_kernel
 	scripts/test-in-kernel $(KERNEL_TESTS)
 
 test-install: lab-deps package ## Carry traffic through the package, and through `cargo install` of the last commit
 	scripts/test-install dist/twinat_*.deb
 
-chaos: lab-deps lab ## Break things at random under load: FAULTS per scenario, from SEED
-	@$(AS_ROOT) $(TARGET_DIR)/debug/chaos $(or $(FAULTS),50) $(SEED)
+chaos: lab-deps ## Break things at random under load: FAULTS in each of SCENARIOS, from SEED, of all or some KINDS
+	$(CARGO) build --locked --workspace --bin twinat --bin chaos --test chaos
+	@$(AS_ROOT) $(TARGET_DIR)/debug/chaos $(or $(FAULTS),50) $(SEED) $(SCENARIOS) $(KINDS)
 
 bench: cluster-deps ## Measure each figure beside its baseline. Needs micromamba
 	@scripts/install-packages iperf3

@@ -5,6 +5,9 @@ use serde_json::Value;
 use crate::netns::Netns;
 use crate::process::Outcome;
 
+/// The sets whose elements record history and traffic. No element there is wrong, so none is repaired.
+const RECORDING_SETS: [&str; 2] = ["moved", "proxy_ports"];
+
 /// One act of damage.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Damage {
@@ -48,10 +51,30 @@ impl Damage {
             }
         }
         for kind in ["set", "map"] {
-            all.extend(netns.twinat_objects(kind).iter().flat_map(|set| Self::to_elements(kind, set)));
+            let mut sets = netns.twinat_objects(kind);
+            sets.retain(|set| !RECORDING_SETS.contains(&text(&set["name"])));
+            all.extend(sets.iter().flat_map(|set| Self::to_elements(kind, set)));
         }
+        all.extend(Self::redirections(netns));
         all.extend(netns.twinat_routes().into_iter().map(Self::DeleteRoute));
         all
+    }
+
+    /// For each element of each map between ranges, the edit that points it at the range of the next element.
+    pub fn redirections(netns: &Netns) -> Vec<Self> {
+        let mut edits = Vec::new();
+        for map in netns.twinat_objects("map") {
+            let name = format!("inet twinat {}", text(&map["name"]));
+            let elements = map["elem"].as_array().into_iter().flatten();
+            let pairs: Vec<_> = elements.filter_map(|pair| Some((range(&pair[0])?, range(&pair[1])?))).collect();
+            for ((key, own), (_, other)) in pairs.iter().zip(pairs.iter().cycle().skip(1)) {
+                if own != other {
+                    let script = format!("delete element {name} {{ {key} }}; add element {name} {{ {key} : {other} }}");
+                    edits.push(Self::Nft(script));
+                }
+            }
+        }
+        edits
     }
 
     /// Does the damage. It fails on a locked table.
@@ -100,4 +123,10 @@ impl Damage {
 
 fn text(value: &Value) -> &str {
     value.as_str().expect("a name in nft's JSON")
+}
+
+/// The key or the value of an element as nft's text, if it is a prefix. A key with a counter is wrapped in `elem`.
+fn range(value: &Value) -> Option<String> {
+    let prefix = value.pointer("/elem/val").unwrap_or(value).get("prefix")?;
+    Some(format!("{}/{}", text(&prefix["addr"]), prefix["len"]))
 }

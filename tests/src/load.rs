@@ -39,19 +39,26 @@ impl Load {
     /// Short TCP connections to a lab host.
     pub fn tcp(dialer: Dialer, address: impl ToString) -> Self {
         let address = ip(address);
-        Self::of(move || dialer.ask(address))
+        Self::of(PAUSE, move || dialer.ask(address))
     }
 
     /// Single datagrams to a lab host, each from a new port.
     pub fn udp(dialer: Dialer, address: impl ToString) -> Self {
         let address = ip(address);
-        Self::of(move || dialer.ask_udp(address, b"load"))
+        Self::of(PAUSE, move || dialer.ask_udp(address, b"load"))
     }
 
     /// Waits until one more attempt has ended.
     #[track_caller]
     pub fn wait_for_progress(&self) {
         self.0.wait_for_progress();
+    }
+
+    /// Waits until each of `loads` has ended one more attempt, all in the same time.
+    #[track_caller]
+    pub(crate) fn wait_for_all<'a>(loads: impl Iterator<Item = &'a Self>) {
+        let before: Vec<_> = loads.map(|load| (load, load.0.steps())).collect();
+        wait_until("the background traffic to move on", || before.iter().all(|(load, steps)| load.0.steps() > *steps));
     }
 
     /// The tally so far.
@@ -64,13 +71,14 @@ impl Load {
         self.0.finish()
     }
 
-    fn of(attempt: impl Fn() -> io::Result<Greeting> + Send + 'static) -> Self {
+    /// Repeats `attempt`, with `pause` after each.
+    pub(crate) fn of(pause: Duration, attempt: impl Fn() -> io::Result<Greeting> + Send + 'static) -> Self {
         Self(Repeater::start(move |tally: &Mutex<Tally>| {
             match attempt() {
                 Ok(greeting) => *lock(tally).answers.entry(greeting.host).or_default() += 1,
                 Err(error) => *lock(tally).failures.entry(error.to_string()).or_default() += 1,
             }
-            thread::sleep(PAUSE);
+            thread::sleep(pause);
         }))
     }
 }
@@ -162,11 +170,14 @@ impl<R: Clone + Default + Send + 'static> Repeater<R> {
         Self { shared, thread: Some(thread) }
     }
 
+    fn steps(&self) -> u64 {
+        self.shared.steps.load(Ordering::Relaxed)
+    }
+
     #[track_caller]
     fn wait_for_progress(&self) {
-        let steps = || self.shared.steps.load(Ordering::Relaxed);
-        let before = steps();
-        wait_until("the background traffic to move on", || steps() > before);
+        let before = self.steps();
+        wait_until("the background traffic to move on", || self.steps() > before);
     }
 
     fn finish(mut self) -> R {

@@ -1,29 +1,38 @@
-//! A short chaos run with a fixed seed. The assertions are in the run itself.
+//! Short chaos runs with fixed seeds. Most assertions are in the run itself.
 
-use twinat_lab::chaos::{Fault, Scenario};
+use twinat_lab::chaos::{Fault, Protection, Scenario, Strays};
 
 #[test]
-fn chaos_without_ha_locked() {
-    run(false, true);
+fn chaos_with_the_lock() {
+    run_each_fault_once(Protection::Lock, false, 1);
 }
 
 #[test]
-fn chaos_without_ha_unlocked() {
-    run(false, false);
+fn chaos_with_the_lock_in_ha() {
+    run_each_fault_once(Protection::Lock, true, 2);
 }
 
 #[test]
-fn chaos_with_ha_locked() {
-    run(true, true);
+fn chaos_with_the_guard() {
+    run_each_fault_once(Protection::Guard, false, 3);
 }
 
 #[test]
-fn chaos_with_ha_unlocked() {
-    run(true, false);
+fn chaos_with_the_guard_in_ha() {
+    run_each_fault_once(Protection::Guard, true, 4);
 }
 
-fn run(ha: bool, lock: bool) {
-    let report = Scenario { ha, lock, faults: 20, seed: 1 }.run();
+/// The negative control: the run does see each kind of stray.
+#[test]
+fn chaos_without_protection_lets_every_kind_of_stray_through() {
+    let scenario = Scenario { protection: Protection::Off, ha: false };
+    let report = scenario.run(&[Fault::FlushRules, Fault::RedirectMap], 12, 1);
+    let Strays { to_decoy, to_wrong_shoot_host, into_seed, aliases } = report.strays;
+    assert!(to_decoy > 0 && to_wrong_shoot_host > 0 && into_seed > 0 && aliases > 0, "{report}");
+}
+
+fn run_each_fault_once(protection: Protection, ha: bool, seed: u64) {
+    let report = Scenario { protection, ha }.run(&Fault::ALL, Fault::ALL.len(), seed);
     assert_eq!(report.faults.len(), Fault::ALL.len(), "some kind of fault was left out:\n{report}");
     assert!(report.flows_delivered > 20, "{report}");
 }

@@ -1,0 +1,142 @@
+//! One fault after another, and the checks after each.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::fault::Strike;
+use super::member::Member;
+use super::strays::Detector;
+use super::traffic::{LongLived, TARGETS, Traffic};
+use super::{Fault, Protection, Report, Scenario};
+use crate::{Agents, Lab, Side, ip, kernel_can_lock_tables, wait_until};
+
+/// Room for the allocator's pools, and for pages of the binary that a rare path touches.
+const MEMORY_SLACK_KIB: u64 = 4096;
+/// Room for a scrape or a probe socket that is open at the moment of counting.
+const DESCRIPTOR_SLACK: usize = 4;
+
+pub struct Run<'a> {
+    lab: &'a Lab,
+    scenario: Scenario,
+    locked: bool,
+    members: Vec<Member<'a>>,
+    detector: Detector<'a>,
+    traffic: Traffic,
+    long_lived: LongLived,
+    report: Report,
+}
+
+impl<'a> Run<'a> {
+    pub fn start(lab: &'a Lab, scenario: Scenario) -> Self {
+        let mode = match scenario.protection {
+            Protection::Lock => "auto",
+            Protection::Guard => "guard",
+            Protection::Off => "off",
+        };
+        let Agents { seeds, shoots } = lab.start_agents_with(|agent| agent.config_file().set("lock-table", mode));
+        let members = lab.seeds().iter().chain(lab.shoots()).zip(seeds.into_iter().chain(shoots));
+        Self {
+            lab,
+            scenario,
+            locked: scenario.protection == Protection::Lock && kernel_can_lock_tables(),
+            members: members.map(|(end, agent)| Member::new(end, agent)).collect(),
+            detector: Detector::start(lab),
+            traffic: Traffic::start(lab, scenario.ha),
+            long_lived: LongLived::open(lab),
+            report: Report::default(),
+        }
+    }
+
+    pub fn step(&mut self, number: usize, fault: Fault, random: &mut Rng) {
+        let start = Instant::now();
+        // Each fault draws the same number of values, so that the seed alone fixes the sequence.
+        let (victim, choice) = (random.usize(..self.members.len()), random.usize(..1 << 20));
+        let (victim, pause) = (&mut self.members[victim], Duration::from_millis(random.u64(60..450)));
+        let mut what = format!("fault {number} of {}, {fault:?} at {}", self.scenario, victim.end.name());
+        let strike = Strike { lab: self.lab, victim, ha: self.scenario.ha, locked: self.locked, choice, pause };
+        what.extend(strike.inflict(fault).map(|damage| format!(" {damage:?}")));
+
+        let ended = Instant::now();
+        self.wait_for_convergence(&what);
+        self.report.slowest_recovery = self.report.slowest_recovery.max(ended.elapsed());
+
+        let excused = self.scenario.protection == Protection::Off && fault.targets_the_table();
+        self.traffic.wait_for_progress();
+        let broken = self.wait_for_echo(&what);
+        self.check_strays(&what, excused);
+        if let Some(why) = broken {
+            assert!(excused || self.long_lived.changed_shoot_end, "the open connection broke after {what}: {why}");
+            self.report.connections_broken += 1;
+            self.long_lived = LongLived::open(self.lab);
+        }
+        self.check_resources(&what);
+
+        self.report.tables_damaged += u64::from(fault.targets_the_table() && !self.locked);
+        let (count, time) = self.report.faults.entry(fault).or_default();
+        *count += 1;
+        *time += start.elapsed();
+    }
+
+    pub fn finish(self) -> Report {
+        let mut report =
+            Report { strays: self.detector.strays, empty_segments: self.detector.empty_segments, ..self.report };
+        for tally in self.traffic.finish() {
+            report.flows_delivered += tally.answers.get("shoot").unwrap_or(&0);
+            report.flows_failed += tally.failures.values().sum::<u64>();
+        }
+        report
+    }
+
+    fn wait_for_convergence(&self, what: &str) {
+        self.lab.wait_for_tunnels();
+        for member in &self.members {
+            wait_until(&format!("{} to converge after {what}", member.end.name()), || member.has_converged());
+            if self.scenario.ha && member.end.side() == Side::Seed {
+                member.agent.wait_for_count("path_up", &[], 4);
+            }
+        }
+        for seed in self.lab.seeds() {
+            for target in TARGETS.map(ip) {
+                wait_until(&format!("traffic from {} to {target} after {what}", seed.name()), || {
+                    let greeting = seed.proxy().impatient().ask(target);
+                    greeting.is_ok_and(|greeting| greeting.host == "shoot" && greeting.local == target)
+                });
+            }
+        }
+    }
+
+    /// Returns why the long-lived connection broke, if it did.
+    fn wait_for_echo(&self, what: &str) -> Option<String> {
+        let pulse = &self.long_lived.pulse;
+        let echoes = pulse.report().echoes;
+        wait_until(&format!("the open connection after {what}"), || {
+            let report = pulse.report();
+            report.broken.is_some() || report.echoes > echoes
+        });
+        pulse.report().broken
+    }
+
+    fn check_strays(&mut self, what: &str, excused: bool) {
+        let mut at_ends = Vec::new();
+        for Member { end, capture, .. } in &mut self.members {
+            let packets = capture.take();
+            if end.side() == Side::Shoot {
+                self.long_lived.observe(end.address(), &packets);
+            }
+            at_ends.extend(packets);
+        }
+        let found = self.detector.collect(&at_ends);
+        assert!(excused || found.is_empty(), "strays after {what}: {}\n{}", self.detector.strays, found.join("\n"));
+    }
+
+    fn check_resources(&mut self, what: &str) {
+        for member in &self.members {
+            let (memory, descriptors) = (member.memory_growth_kib(), member.descriptor_growth());
+            let (flat, name) = (memory <= MEMORY_SLACK_KIB && descriptors <= DESCRIPTOR_SLACK, member.end.name());
+            assert!(flat, "after {what}, {name} has grown by {memory} KiB and {descriptors} descriptors");
+            self.report.memory_growth_kib = self.report.memory_growth_kib.max(memory);
+            self.report.descriptor_growth = self.report.descriptor_growth.max(descriptors);
+        }
+    }
+}
