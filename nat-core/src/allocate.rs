@@ -1,4 +1,6 @@
-//! Gives the IPv4 ranges of one class their aliases, exactly as gardener/vpn2 does where nothing is pinned.
+//! Gives the IPv4 ranges of one class their aliases by the rules of gardener/vpn2, and honours pins.
+//!
+//! Ranges of equal size are placed in the order in which they are passed.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;

@@ -29,6 +29,8 @@
 mod address;
 mod allocate;
 mod class;
+mod compat;
+mod go_sort;
 mod lookup;
 mod mapping;
 mod overlap;

@@ -6,16 +6,14 @@ use std::fmt;
 use ipnet::{IpNet, Ipv4Net};
 use sha2::{Digest, Sha256};
 
-use crate::allocate::{RequestedRange, allocate};
+use crate::allocate::RequestedRange;
+use crate::compat::allocate_for;
 use crate::problem::Problems;
 use crate::sites::longest_matches;
 use crate::{
     Class, ClassRange, Compat, MAX_RANGES, Mapping, Overlap, Problem, ProblemKind, Request, Segment, Side, Subject,
     Topology, Translate, overlap, validate,
 };
-
-/// Go sorts up to this many elements by insertion, which keeps equal ones in order. vpn2 relies on that.
-const VPN2_STABLE_SORT: usize = 12;
 
 /// What follows from a valid request: whether to translate, and with which mappings.
 ///
@@ -205,30 +203,13 @@ fn map_class(request: &Request, class: Class, pool: Ipv4Net, problems: &mut Prob
             ranges.push(RequestedRange { real: real.trunc(), pin: range.pin().map(|pin| pin.trunc()) });
         }
     }
-    let mappings = match allocate(class, pool, &ranges) {
+    match allocate_for(request.compat, class, pool, &ranges, &mut problems.warnings) {
         Ok(mappings) => mappings,
         Err(errors) => {
             problems.errors.extend(errors);
-            return Vec::new();
-        }
-    };
-
-    let mut warn = |cause: String, remedy| {
-        problems.warnings.push(Problem::new(ProblemKind::Compat, Subject::Ranges(class), "", cause, remedy));
-    };
-    let sizes: Vec<_> =
-        ranges.iter().filter(|range| range.pin.is_none()).map(|range| range.real.prefix_len()).collect();
-    if class != Class::SeedPods && sizes.len() > VPN2_STABLE_SORT && sizes.iter().any(|&size| size != sizes[0]) {
-        let cause = format!("vpn2 orders more than {VPN2_STABLE_SORT} ranges of mixed sizes in no fixed way");
-        warn(cause, "if the other end is vpn2, pin the aliases as REAL=ALIAS");
-    }
-    if request.compat == Compat::Vpn2 && sizes.len() < ranges.len() {
-        let unpinned: Vec<_> = ranges.iter().map(|&range| RequestedRange { pin: None, ..range }).collect();
-        if allocate(class, pool, &unpinned).as_ref() != Ok(&mappings) {
-            warn("the pins differ from the aliases that vpn2 computes".into(), "run twinat with them on both ends");
+            Vec::new()
         }
     }
-    mappings
 }
 
 /// Agents of different versions compare ids, so the bytes hashed here must never change.

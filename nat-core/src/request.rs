@@ -16,6 +16,7 @@ pub const MAX_RANGES: usize = 65_536;
 #[non_exhaustive]
 pub struct Request {
     /// The ranges of both sides. Within a class, ranges of equal size get their aliases in this order.
+    /// [`Compat::Vpn2`] may depart from it in a class of more than twelve.
     pub ranges: Vec<(Class, Range)>,
     /// Pools that differ from [`Class::default_pool`].
     pub pools: BTreeMap<Class, Ipv4Net>,
@@ -56,7 +57,8 @@ pub enum Compat {
     /// Every seed range counts for overlap.
     #[default]
     None,
-    /// Decide as gardener/vpn2 does: only seed pods count for overlap, and pools cannot move.
+    /// Decide as gardener/vpn2 does: only seed pods count for overlap, pools cannot move, and ranges of equal size get
+    /// their aliases in vpn2's order.
     Vpn2,
 }
 

@@ -174,14 +174,20 @@ fn the_rest_of_240_4_and_overlap_within_a_cluster_are_warnings() {
 }
 
 #[test]
-fn more_than_twelve_ranges_of_mixed_sizes_suggest_pins() {
+fn a_list_that_vpn2_orders_differently_suggests_compat() {
     let with = |count: u32, last: &str| {
-        let mut request = request(&[SEED, (ShootPods, last)]);
+        let mut request = request(&[SEED]);
         (1..count).for_each(|index| push(&mut request, ShootPods, net(0x0b00_0000 + (index << 16), 24)));
+        request.ranges.push((ShootPods, last.parse().unwrap()));
         request
     };
-    warned(&with(13, "10.0.0.0/16"), Compat, "pin the aliases");
-    for quiet in [with(12, "10.0.0.0/16"), with(13, "10.0.0.0/24"), with(13, "10.0.0.0/16=244.9.0.0/16")] {
+    warned(&with(13, "10.0.0.0/16"), Compat, "set compat to vpn2");
+    for quiet in [
+        with(12, "10.0.0.0/16"),
+        with(13, "10.0.0.0/24"),
+        with(13, "10.0.0.0/28"),
+        with(13, "10.0.0.0/24=244.9.0.0/24"),
+    ] {
         assert_eq!(Plan::new(&quiet).unwrap().warnings(), []);
     }
 }
