@@ -50,16 +50,33 @@ pub struct PlanReport {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LockReport {
     pub mode: LockMode,
+    /// Whether the protection is the lock.
     pub held: bool,
+    #[serde(default)]
+    pub protection: Protection,
 }
 
-/// Whether the kernel is to refuse other programs' changes to the table.
+/// What keeps other programs' changes from sending packets astray.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Protection {
+    /// The kernel refuses changes to the table.
+    Lock,
+    /// The table can be changed, but a copy that cannot be holds until it is repaired.
+    Guard,
+    #[default]
+    None,
+}
+
+/// Which [`Protection`] is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum LockMode {
-    /// Where the kernel can.
+    /// The best protection that the kernel has.
     Auto,
+    /// The lock.
     Require,
+    Guard,
     Off,
 }
 
@@ -86,7 +103,7 @@ pub struct PeerReport {
     pub state: PeerState,
     /// The agents that are heard, once for each address.
     pub peers: Vec<PeerEnd>,
-    /// Seed end: the aliases to which new connections are refused.
+    /// The aliases to which new connections are refused.
     pub refused: Vec<Ipv4Net>,
 }
 
@@ -175,6 +192,7 @@ pub enum DropReason {
     Untracked,
     Untranslated,
     Mismatch,
+    RateLimit,
 }
 
 impl PlanReport {
@@ -193,7 +211,7 @@ impl PlanReport {
 }
 
 impl DropReason {
-    pub const ALL: [DropReason; 7] = [
+    pub const ALL: [DropReason; 8] = [
         Self::UnmappedAlias,
         Self::UnmappedSource,
         Self::FromTunnel,
@@ -201,6 +219,7 @@ impl DropReason {
         Self::Untracked,
         Self::Untranslated,
         Self::Mismatch,
+        Self::RateLimit,
     ];
 
     pub fn name(self) -> &'static str {
@@ -212,6 +231,19 @@ impl DropReason {
             Self::Untracked => "untracked",
             Self::Untranslated => "untranslated",
             Self::Mismatch => "mismatch",
+            Self::RateLimit => "rate-limit",
+        }
+    }
+}
+
+impl Protection {
+    pub const ALL: [Protection; 3] = [Protection::Lock, Protection::Guard, Protection::None];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Protection::Lock => "lock",
+            Protection::Guard => "guard",
+            Protection::None => "none",
         }
     }
 }

@@ -8,6 +8,9 @@ use socket2::{Domain, Socket, Type};
 
 use crate::netns::Netns;
 
+/// The sets whose elements follow from what has happened, and not from the settings.
+const RECORDS: [&str; 2] = ["moved", "proxy_ports"];
+
 const SUBSYSTEM: u16 = libc::NFNL_SUBSYS_NFTABLES as u16;
 
 /// Whether this kernel has the table flags `owner` and `persist`, which Linux 6.9 completed.
@@ -27,7 +30,7 @@ impl Netns {
         u32::from_be_bytes([reply[24], reply[25], reply[26], reply[27]])
     }
 
-    /// The listing of `inet twinat` without counter values, or nothing if there is no such table. Its chains, sets and
+    /// The listing of `inet twinat` without counter values and records, or nothing if there is no such table. Its chains, sets and
     /// counters are sorted, because the order in which they were made has no meaning.
     pub fn twinat_table(&self) -> String {
         let listing = self.try_run("nft --stateless list table inet twinat").stdout;
@@ -36,6 +39,13 @@ impl Netns {
             match blocks.last_mut() {
                 Some(block) if line.starts_with("\t\t") || line == "\t}" => block.extend([line, "\n"]),
                 _ => blocks.push(format!("{line}\n")),
+            }
+        }
+        for block in
+            blocks.iter_mut().filter(|block| RECORDS.iter().any(|set| block.starts_with(&format!("\tset {set} "))))
+        {
+            if let Some(elements) = block.find("\t\telements") {
+                block.replace_range(elements.., "\t}\n");
             }
         }
         blocks.sort();

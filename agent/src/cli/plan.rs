@@ -82,7 +82,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Nft => {
             let config = Config::new(raw)?;
             warn(&config.settings.shared.plan);
-            rules::desired(&config.intent, &[]).to_string()
+            rules::desired(&config.intent, &rules::RuleInputs::default()).to_string()
         }
         Format::Openvpn => {
             let (Planned { plan, .. }, side) = raw.plan_for_side()?;

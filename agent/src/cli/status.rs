@@ -15,7 +15,7 @@ use crate::cli::output::{self, Format, Labelled};
 use crate::config::SettingsArgs;
 use crate::doctor::Grade;
 use crate::kube::node::api::{Mode, NodeStatus, PodStatus, PodSummary, Reason};
-use crate::status::{LockMode, PeerState, Status};
+use crate::status::{LockMode, PeerState, Protection, Status};
 use crate::text::escape;
 
 const EXAMPLES: &str = "\
@@ -121,6 +121,9 @@ fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> 
 
     let lock = match (status.lock.held, status.lock.mode) {
         (true, _) => "held: the kernel refuses other programs' changes",
+        _ if status.lock.protection == Protection::Guard => {
+            "guard: a protected copy of the rules holds until damage is repaired"
+        }
         (false, LockMode::Off) => "off: damage is repaired",
         (false, _) => "not held: damage is repaired",
     };

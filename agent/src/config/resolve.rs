@@ -19,6 +19,8 @@ use crate::status::LockMode;
 
 /// The group that Gardener runs Envoy with.
 const ENVOY_GID: u32 = 31415;
+/// Fragments that are never completed then fill at most 3 of the 4 MiB that the kernel has for them by default.
+const FRAGMENT_RATE: u32 = 20;
 /// More faults than this are counted, not printed.
 const MAX_FAULTS: usize = 100;
 
@@ -95,12 +97,14 @@ impl Reader<'_> {
         let addresses = self.peers();
         let routes = self.one(Key::Routes).unwrap_or(RouteMode::Manage);
         let mss = self.within(Key::Mss, 88..=65495u32).map(|mss| mss as u16);
+        let fragment_rate = self.within(Key::FragmentRate, 0..=50_000).unwrap_or(FRAGMENT_RATE);
+        let fragment_rate = (fragment_rate > 0).then_some(fragment_rate);
         let peer = self.peer_settings(paths, addresses);
         let daemon = self.daemon_settings();
         let process = self.process_settings();
         Some(Settings {
             shared: SharedSettings { plan: plan?, topology: request.topology, compat: request.compat },
-            end: EndSettings { side: side?, tunnels, routes, mss, proxy },
+            end: EndSettings { side: side?, tunnels, routes, mss, fragment_rate, proxy },
             peer,
             daemon,
             process,

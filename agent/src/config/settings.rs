@@ -42,6 +42,8 @@ pub struct EndSettings {
     pub tunnels: Vec<DevicePattern>,
     pub routes: RouteMode,
     pub mss: Option<u16>,
+    /// `None` sets no limit.
+    pub fragment_rate: Option<u32>,
     pub proxy: Vec<Sender>,
 }
 

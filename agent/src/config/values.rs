@@ -145,7 +145,7 @@ choices! {
     Compat { "vpn2" => Vpn2, "none" => None }
     RouteMode { "manage" => Manage, "leave" => Leave }
     OnMismatch { "drop" => Drop, "warn" => Warn }
-    LockMode { "auto" => Auto, "require" => Require, "off" => Off }
+    LockMode { "auto" => Auto, "require" => Require, "guard" => Guard, "off" => Off }
     LogFormat { "text" => Text, "json" => Json }
     tracing::Level { "error" => ERROR, "warn" => WARN, "info" => INFO, "debug" => DEBUG, "trace" => TRACE }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 
-use tracing::info;
+use tracing::{info, warn};
 
 use super::controller::{Command, Controller};
 use super::error::Error;
@@ -17,7 +17,7 @@ use crate::input::BadInput;
 use crate::intent::EssentialAddress;
 use crate::peer::{self, Sessions};
 use crate::profile::Config;
-use crate::status::LockMode;
+use crate::status::{LockMode, Protection};
 
 /// A running agent. Dropping it stops the thread and closes its sockets, and leaves the rules and routes in place.
 pub struct Agent {
@@ -46,11 +46,18 @@ impl Agent {
         let mut controller = Controller::new(kernel, Sessions::new(peer::open_online), config, essential)?;
         let counters = Arc::new(Mutex::new(CounterReader::open()?));
         if let Some(error) = controller.round().into_iter().find(Error::is_permanent) {
+            controller.give_up();
             return Err(error);
         }
         info!("keeping {}", intent.summary());
-        if intent.lock == LockMode::Auto && controller.rules_are_in_force() && !controller.snapshot().locked {
-            info!("this kernel cannot lock the table, so damage to it is repaired instead");
+        if intent.lock == LockMode::Auto && controller.rules_are_in_force() {
+            match controller.snapshot().protection {
+                Protection::Lock => {}
+                Protection::Guard => info!("this kernel cannot lock the table, so a protected copy guards it instead"),
+                Protection::None => {
+                    warn!("this kernel can neither lock nor guard the table, so damage to it is only repaired")
+                }
+            }
         }
         controller.log_faults();
 
@@ -98,8 +105,8 @@ impl Drop for Agent {
     }
 }
 
-/// Runs the daemon's first round in the calling thread's namespace, and returns why that is not ready. The table is not
-/// locked, since a lock needs a process to hold it.
+/// Runs the daemon's first round in the calling thread's namespace, and returns why that is not ready. The table is
+/// neither locked nor guarded, since both need a process to hold them.
 pub fn apply_once(_claim: &Claim, mut config: Config, essential: Vec<EssentialAddress>) -> Result<Vec<String>, Error> {
     let mut kernel = Kernel::open()?;
     if config.intent.lock == LockMode::Require && !features::can_lock(kernel.table().nftables())? {
@@ -110,6 +117,7 @@ pub fn apply_once(_claim: &Claim, mut config: Config, essential: Vec<EssentialAd
 
     let mut controller = Controller::new(kernel, Sessions::new(peer::open_offline), config, essential)?;
     if let Some(error) = controller.round().into_iter().next() {
+        controller.give_up();
         return Err(error);
     }
     info!("applied {summary}");

@@ -4,17 +4,18 @@
 //! throughout: first the rules, then the routes that need them, and only then are refusals lifted that the old routes
 //! needed.
 
+use std::net::Ipv4Addr;
 use std::ops::ControlFlow;
 use std::sync::mpsc;
 
-use ipnet::Ipv4Net;
 use tokio::sync::watch;
 use tracing::{debug, error, info, warn};
 use twinat_netlink::Difference;
 use twinat_netlink::nft::RepairMode;
-use twinat_netlink::route::Network;
+use twinat_netlink::route::{Network, Route};
 
 use super::error::Error;
+use super::history::{AliasHistory, union};
 use super::reload;
 use super::routes::RouteReconciler;
 use super::rules::RuleReconciler;
@@ -22,6 +23,7 @@ use super::scheduler::{Job, Part, Scheduler, Trigger};
 use super::snapshot::{Snapshot, Stats};
 use super::sweeper::Sweeper;
 use super::watchdog::Heartbeat;
+use crate::dataplane::rules::RuleInputs;
 use crate::dataplane::{DataPlane, SweepScope};
 use crate::input::BadInput;
 use crate::intent::{Classifier, EssentialAddress, Host, RouteChoices};
@@ -44,18 +46,23 @@ pub(super) struct Controller<Plane> {
     rules: RuleReconciler,
     routes: RouteReconciler,
     sweeper: Sweeper,
+    history: AliasHistory,
+    /// See [`RuleInputs::own_alias`].
+    own_alias: Option<Ipv4Addr>,
     /// The sessions' latest decisions.
     choices: RouteChoices,
     /// The kernel may still have a route from before those decisions.
     routes_are_moving: bool,
     /// This agent's rules have been in force at some time. Until then it leaves the rest of the namespace alone.
     has_applied_rules: bool,
+    /// The routes that were added before the first rules.
+    early_routes: Vec<Route>,
     logged_faults: Vec<String>,
     stats: Stats,
 }
 
 impl<Plane: DataPlane> Controller<Plane> {
-    /// Takes over from an earlier agent, or from another program's NAT rules. No rule or route changes yet.
+    /// Takes over from an earlier agent, or from another program's NAT rules. No rule changes yet.
     pub fn new(
         mut plane: Plane,
         mut sessions: Sessions,
@@ -63,7 +70,7 @@ impl<Plane: DataPlane> Controller<Plane> {
         essential: Vec<EssentialAddress>,
     ) -> Result<Self, Error> {
         let intent = &config.intent;
-        let inheritance = plane.take_over()?;
+        let inheritance = plane.take_over(intent)?;
         let network = plane.network()?;
         let host = Host::new(intent, &network, &essential);
         // The first rules admit only the replies of marked connections, so those that are open get their mark now.
@@ -73,13 +80,21 @@ impl<Plane: DataPlane> Controller<Plane> {
         intent.description.warnings.iter().for_each(|warning| warn!("{warning}"));
 
         let now = plane.now();
-        sessions.configure(intent, &network, &inheritance.refused, now)?;
-        sessions.observe(&host, now);
+        let inputs = inheritance.rules.inputs.clone();
+        let ends_translation = !intent.translates && !inheritance.rules.mappings.is_empty();
+        let mut history = AliasHistory::new(inheritance.rules, intent);
+        sessions.configure(intent, &network, &inputs.refused, now)?;
+        sessions.aliases_changed(&history.advance(intent), now);
+        let early_routes =
+            if ends_translation { RouteReconciler::block_unrouted(&mut plane, &host) } else { Vec::new() };
         let mut controller = Controller {
+            early_routes,
             scheduler: Scheduler::new(config.settings.daemon.resync_interval, now),
-            rules: RuleReconciler::new(intent.clone(), inheritance.refused),
+            rules: RuleReconciler::new(intent.clone(), inputs),
             routes: RouteReconciler::default(),
             sweeper: Sweeper::new(now),
+            history,
+            own_alias: None,
             choices: RouteChoices::new(),
             routes_are_moving: true,
             has_applied_rules: false,
@@ -90,7 +105,8 @@ impl<Plane: DataPlane> Controller<Plane> {
             essential,
             sessions,
         };
-        controller.follow_sessions();
+        controller.observe(&network);
+        controller.update_desired_state();
         Ok(controller)
     }
 
@@ -137,11 +153,11 @@ impl<Plane: DataPlane> Controller<Plane> {
         let fault = self.faults().next().cloned();
         let now = self.plane.now();
         self.sessions.poll(fault.as_deref(), |link| self.plane.received_packets(link), now);
-        self.follow_sessions();
+        self.sweeper.poll(&mut self.plane, &self.config.intent);
+        self.update_desired_state();
         failures.extend(self.reconcile());
         self.sessions.announce(self.plane.now());
 
-        self.sweeper.poll(&mut self.plane, &self.config.intent);
         if self.rules.is_in_force() {
             let started = self.sweeper.start_if_wanted(&mut self.plane, &self.config.intent, &self.essential);
             failures.extend(started.err().map(Error::from));
@@ -149,9 +165,18 @@ impl<Plane: DataPlane> Controller<Plane> {
         failures
     }
 
-    /// Waits for the sweep that the last round started.
+    /// Waits for the sweep that the last round started, and removes the rules that waited for it.
     pub fn finish_sweep(&mut self) -> Result<(), Error> {
-        Ok(self.plane.join_sweep()?)
+        self.sweeper.join(&mut self.plane)?;
+        self.update_desired_state();
+        self.run_rules_job()
+    }
+
+    /// Leaves the namespace as it was found, if the first rules could not be applied.
+    pub fn give_up(mut self) {
+        for route in self.early_routes.iter().filter(|_| !self.has_applied_rules) {
+            _ = self.plane.delete_route(route);
+        }
     }
 
     pub fn rules_are_in_force(&self) -> bool {
@@ -165,7 +190,7 @@ impl<Plane: DataPlane> Controller<Plane> {
             config: self.config.clone(),
             faults: self.faults().cloned().collect(),
             warnings: self.routes.warnings().into(),
-            locked: self.plane.is_locked(),
+            protection: self.plane.protection(),
             peer: PeerReport::new(sessions.agents, self.sessions.refused(now)),
             paths: sessions.paths,
             learned: sessions.learned,
@@ -197,21 +222,27 @@ impl<Plane: DataPlane> Controller<Plane> {
         self.scheduler.prompt(part, trigger, self.plane.now());
     }
 
-    /// Makes the sessions' decisions the desired state, and prompts the jobs that apply them.
-    fn follow_sessions(&mut self) {
+    /// Makes the desired state follow the sessions and the sweep, and prompts the jobs that apply it.
+    fn update_desired_state(&mut self) {
         let choices = self.sessions.route_choices();
         if choices != self.choices {
             self.choices = choices;
             self.routes_are_moving = true;
             self.prompt(Part::Routes, Trigger::Peer);
         }
-        let mut refused = self.sessions.refused(self.plane.now());
-        // What was unsafe over the old route stays refused for as long as that route may carry traffic.
-        if self.routes_are_moving {
-            refused.extend(self.rules.refused());
-            refused = Ipv4Net::aggregate(&refused);
+        if self.sweeper.has_swept_all() {
+            self.history.unswept.clear();
         }
-        if self.rules.set_desired(&self.config.intent, refused) {
+        // What was unsafe over the old route stays refused for as long as that route may carry traffic.
+        let still_refused = if self.routes_are_moving { &self.rules.inputs().refused[..] } else { &[] };
+        let inputs = RuleInputs {
+            refused: union(&[&self.sessions.refused(self.plane.now()), still_refused]),
+            unswept: self.history.unswept.clone(),
+            moved: self.history.moved.clone(),
+            disputed: union(&[&self.sessions.disputed()]),
+            own_alias: self.own_alias,
+        };
+        if self.rules.set_desired(&self.config.intent, inputs) {
             self.prompt(Part::Rules, Trigger::Peer);
         }
     }
@@ -221,16 +252,17 @@ impl<Plane: DataPlane> Controller<Plane> {
         let mut failures = Vec::from_iter(self.run_rules_job().err());
         let Some(job) = self.scheduler.poll(Part::Routes, self.plane.now()) else { return failures };
 
-        let result = self.read_network().and_then(|network| {
+        let result = self.plane.network().map_err(Error::from).and_then(|network| {
+            self.observe(&network);
             // A device that went down may have moved the traffic to a replica whose aliases must be refused first.
-            self.follow_sessions();
+            self.update_desired_state();
             failures.extend(self.run_rules_job().err());
             self.reconcile_routes(&network)
         });
         failures.extend(self.finish_job(job, result).err());
 
         // The routes may have left a replica whose aliases were refused.
-        self.follow_sessions();
+        self.update_desired_state();
         failures.extend(self.run_rules_job().err());
         failures
     }
@@ -280,11 +312,14 @@ impl<Plane: DataPlane> Controller<Plane> {
         Ok(())
     }
 
-    /// Reads the devices and routes, and shows them to the sessions.
-    fn read_network(&mut self) -> Result<Network, Error> {
-        let network = self.plane.network()?;
-        self.sessions.observe(&Host::new(&self.config.intent, &network, &self.essential), self.plane.now());
-        Ok(network)
+    /// Takes in the devices and addresses as they are now.
+    fn observe(&mut self, network: &Network) {
+        let host = Host::new(&self.config.intent, network, &self.essential);
+        self.sessions.observe(&host, self.plane.now());
+        self.own_alias = host.alias_for_other_sources();
+        if self.rules.set_limits_arp(host.intent.is_outbound() && host.tunnels().any(|link| link.uses_arp)) {
+            self.prompt(Part::Rules, Trigger::Event);
+        }
     }
 
     fn reload(&mut self, config: Result<Config, BadInput>) {
@@ -306,7 +341,9 @@ impl<Plane: DataPlane> Controller<Plane> {
 
     fn try_reload(&mut self, former: &Config, config: Config) -> Result<(), BadInput> {
         reload::check(&former.intent, &config.intent)?;
+        let history = self.history.clone();
         self.switch_to(config).map_err(|error| {
+            self.history = history;
             // The transaction failed as a whole, so going back changes no rule.
             _ = self.switch_to(former.clone());
             BadInput::new(error.to_string())
@@ -323,15 +360,15 @@ impl<Plane: DataPlane> Controller<Plane> {
         let former = std::mem::replace(&mut self.config, config).intent;
 
         let former_rules_are_in_force = self.rules.is_in_force();
-        let intent = self.config.intent.clone();
-        let host = network.as_ref().ok().map(|network| Host::new(&intent, network, &self.essential));
-        if let Some(host) = &host {
-            self.sessions.observe(host, now);
+        self.sessions.aliases_changed(&self.history.advance(&self.config.intent), now);
+        if let Ok(network) = &network {
+            self.observe(network);
         }
         self.routes_are_moving = true;
-        self.follow_sessions();
-        if let Some(host) = host.filter(|_| former_rules_are_in_force) {
-            self.routes.prepare(&mut self.plane, &former, &host, &self.choices, self.rules.refused());
+        self.update_desired_state();
+        if former_rules_are_in_force && let Ok(network) = &network {
+            let host = Host::new(&self.config.intent, network, &self.essential);
+            self.routes.prepare(&mut self.plane, &former, &host, &self.choices, &self.rules.inputs().refused);
         }
         self.prompt(Part::Rules, Trigger::Reload);
         self.prompt(Part::Routes, Trigger::Reload);

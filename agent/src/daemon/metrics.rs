@@ -11,7 +11,7 @@ use twinat_netlink::ObjectKind;
 use super::observer::Observer;
 use super::scheduler::Trigger;
 use super::snapshot::{DURATION_BUCKETS, Snapshot};
-use crate::status::{PeerState, Readings};
+use crate::status::{PeerState, Protection, Readings};
 use crate::stderr::lost_lines;
 use crate::text::escape;
 
@@ -71,7 +71,12 @@ const METRICS: &[Metric] = metrics! {
         out.add([("id", &intent.plan_id), ("side", &intent.local().name), ("topology", &intent.description.topology)], 1);
     };
     Gauge "table_locked" "Whether the kernel refuses other programs' changes to the table."
-        |agent, out| out.add([], agent.snapshot.locked);
+        |agent, out| out.add([], agent.snapshot.protection == Protection::Lock);
+    Gauge "table_protection" "What keeps other programs' changes from doing harm: 1 for the kind in force." |agent, out| {
+        for kind in Protection::ALL {
+            out.add([("kind", &kind.name())], kind == agent.snapshot.protection);
+        }
+    };
     Counter "connections_total" "Connections to the shoot's aliases." |agent, out| {
         for count in &agent.kernel.connections {
             let real = count.real.map(|real| real.to_string()).unwrap_or_default();

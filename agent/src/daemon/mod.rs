@@ -8,6 +8,7 @@ mod agent;
 mod controller;
 mod error;
 pub mod essential;
+mod history;
 pub mod http;
 pub mod metrics;
 mod observer;

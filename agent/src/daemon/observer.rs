@@ -11,7 +11,9 @@ use crate::dataplane::routes::ROUTE_PROTOCOL;
 use crate::dataplane::rules::connection_series;
 use crate::dataplane::{Error, TableClient};
 use crate::intent::Intent;
-use crate::status::{ConnectionCount, ConntrackUsage, LockReport, PlanReport, Readings, Status, TunnelReport};
+use crate::status::{
+    ConnectionCount, ConntrackUsage, LockReport, PlanReport, Protection, Readings, Status, TunnelReport,
+};
 
 /// Watches an agent from any thread, in any namespace.
 #[derive(Clone)]
@@ -45,7 +47,8 @@ impl Observer {
     }
 
     pub fn status(&self) -> Status {
-        let (Snapshot { config, faults, warnings, locked, peer, paths, learned, stats, .. }, readings) = self.read();
+        let (Snapshot { config, faults, warnings, protection, peer, paths, learned, stats, .. }, readings) =
+            self.read();
         let shared = &config.settings.shared;
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -56,7 +59,7 @@ impl Observer {
             warnings,
             plan: PlanReport::new(&shared.plan),
             settings: config.raw.portable(shared.compat).to_json(),
-            lock: LockReport { mode: config.intent.lock, held: locked },
+            lock: LockReport { mode: config.intent.lock, held: protection == Protection::Lock, protection },
             last_repair: stats.last_repair,
             reload_error: stats.reload_error,
             peer,

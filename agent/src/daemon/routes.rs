@@ -101,6 +101,16 @@ impl RouteReconciler {
         self.last_applied = None;
     }
 
+    /// Makes the peers' untranslated ranges unreachable where they have no route, until the first rules are in force. An
+    /// earlier agent's rules translated those ranges, so they would follow the default route as soon as these replace
+    /// them. Returns the routes that it added.
+    pub fn block_unrouted(plane: &mut impl DataPlane, host: &Host<'_>) -> Vec<Route> {
+        let mut fallbacks = routes::desired(host, &RouteChoices::new()).routes;
+        fallbacks.retain(|route| route.kind == RouteKind::Unreachable && !host.network.own_routes.contains(route));
+        add_missing(plane, host.network, &fallbacks);
+        fallbacks.into_iter().collect()
+    }
+
     /// Whether traffic may still take a route that is no longer desired.
     pub fn has_outdated_routes(&self) -> bool {
         self.has_outdated_routes

@@ -7,7 +7,7 @@ use twinat_netlink::{Difference, ObjectKind};
 
 use super::scheduler::Trigger;
 use crate::profile::Config;
-use crate::status::{LearnedReport, PathReport, PeerReport, Repair};
+use crate::status::{LearnedReport, PathReport, PeerReport, Protection, Repair};
 use crate::text::escape;
 
 /// The upper bounds of the reconcile histogram, in seconds.
@@ -21,7 +21,7 @@ pub struct Snapshot {
     /// Why it is not ready.
     pub faults: Vec<String>,
     pub warnings: Vec<String>,
-    pub locked: bool,
+    pub protection: Protection,
     pub peer: PeerReport,
     pub paths: Vec<PathReport>,
     pub learned: Vec<LearnedReport>,

@@ -14,8 +14,8 @@ const STALE_CHECK: Duration = Duration::from_millis(500);
 
 pub(super) struct Sweeper {
     wanted: Option<SweepScope>,
-    /// A sweep was started, and its result is not yet taken.
-    started: bool,
+    /// The sweep that was started, until its result is taken.
+    started: Option<SweepScope>,
     retry_at: Option<Instant>,
     /// The rules count a packet as untranslated whenever they mark an entry as stale. This is the count last seen.
     untranslated: u64,
@@ -25,13 +25,7 @@ pub(super) struct Sweeper {
 impl Sweeper {
     /// A full sweep is wanted from the start.
     pub fn new(now: Instant) -> Self {
-        Sweeper {
-            wanted: Some(SweepScope::All),
-            started: false,
-            retry_at: None,
-            untranslated: 0,
-            next_stale_check: now,
-        }
+        Sweeper { wanted: Some(SweepScope::All), started: None, retry_at: None, untranslated: 0, next_stale_check: now }
     }
 
     pub fn request(&mut self, scope: SweepScope) {
@@ -41,28 +35,40 @@ impl Sweeper {
     /// Call this before the Intent changes: a sweep by the old one would delete the connections of the new one.
     pub fn restart(&mut self, plane: &mut impl DataPlane) {
         plane.cancel_sweep();
-        self.started = false;
+        self.started = None;
         self.request(SweepScope::All);
     }
 
     pub fn deadline(&self, intent: &Intent) -> Option<Instant> {
-        let stale_check = marks_stale_entries(intent).then_some(self.next_stale_check);
+        // Only a caller's rules mark entries as stale.
+        let stale_check = intent.is_outbound().then_some(self.next_stale_check);
         stale_check.into_iter().chain(self.retry_at).min()
+    }
+
+    /// Whether every connection has been checked against the present Intent.
+    pub fn has_swept_all(&self) -> bool {
+        self.wanted.max(self.started) != Some(SweepScope::All) && self.retry_at.is_none()
+    }
+
+    /// Waits for the sweep that is running.
+    pub fn join(&mut self, plane: &mut impl DataPlane) -> Result<(), dataplane::Error> {
+        self.started = None;
+        plane.join_sweep()
     }
 
     /// Collects the sweep that has ended, and requests those that are due by the clock.
     pub fn poll(&mut self, plane: &mut impl DataPlane, intent: &Intent) {
         let now = plane.now();
-        if self.started && !plane.sweep_is_running() {
-            self.started = false;
-            if let Err(error) = plane.join_sweep() {
-                self.retry_later(&error, now);
-            }
+        if self.started.is_some()
+            && !plane.sweep_is_running()
+            && let Err(error) = self.join(plane)
+        {
+            self.retry_later(&error, now);
         }
         if self.retry_at.take_if(|at| now >= *at).is_some() {
             self.request(SweepScope::All);
         }
-        if marks_stale_entries(intent) && now >= self.next_stale_check {
+        if intent.is_outbound() && now >= self.next_stale_check {
             self.next_stale_check = now + STALE_CHECK;
             let count = plane.drops().ok().and_then(|drops| drops.get(&DropReason::Untranslated).copied());
             if let Some(count) = count.filter(|&count| count != self.untranslated) {
@@ -80,12 +86,12 @@ impl Sweeper {
         intent: &Intent,
         essential: &[EssentialAddress],
     ) -> Result<(), dataplane::Error> {
-        let Some(scope) = self.wanted.take_if(|_| !self.started) else { return Ok(()) };
+        let Some(scope) = self.wanted.take_if(|_| self.started.is_none()) else { return Ok(()) };
         let result = plane
             .network()
             .and_then(|network| plane.start_sweep(Classifier::new(&Host::new(intent, &network, essential)), scope));
         match &result {
-            Ok(()) => self.started = true,
+            Ok(()) => self.started = Some(scope),
             Err(error) => self.retry_later(error, plane.now()),
         }
         result
@@ -95,9 +101,4 @@ impl Sweeper {
         warn!("{error}; trying the sweep again");
         self.retry_at = Some(now + RETRY);
     }
-}
-
-/// Only the rules for the proxy mark entries.
-fn marks_stale_entries(intent: &Intent) -> bool {
-    intent.is_outbound() && intent.translates
 }

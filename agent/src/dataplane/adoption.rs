@@ -28,7 +28,7 @@ pub(super) fn mark_tracked(classifier: &Classifier) -> Result<(), Error> {
     Conntrack::open()?.for_each(0, |entry| {
         if classifier.audit(&entry.flow) == FlowAction::Adopt {
             // The sweep that follows reports a failure.
-            _ = editor.mark(&entry, TUNNEL_MARK);
+            _ = editor.mark(&entry, TUNNEL_MARK, 0);
         }
     })?;
     Ok(())

@@ -10,9 +10,13 @@ pub enum Error {
     LockedByOther(netlink::Error),
     #[error(
         "this kernel cannot lock a table (that takes the owner and persist flags of Linux 6.9); use --lock-table auto, \
-         which repairs instead"
+         which guards it instead"
     )]
     CannotLock,
+    #[error(
+        "this kernel cannot guard a table (that takes the owner flag of Linux 5.12); use --lock-table auto, which repairs instead"
+    )]
+    CannotGuard,
     #[error("a twinat agent is running in this network namespace; stop it first")]
     AgentRunning,
 }
@@ -28,7 +32,7 @@ impl Error {
         match self {
             Error::Netlink(error) => error.is_permanent(),
             Error::LockedByOther(_) => false,
-            Error::CannotLock | Error::AgentRunning => true,
+            Error::CannotLock | Error::CannotGuard | Error::AgentRunning => true,
         }
     }
 

@@ -1,12 +1,12 @@
 //! A data plane in memory, with a clock of its own. A test can damage it, make it fail, and watch each write.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use ipnet::Ipv4Net;
 use nix::errno::Errno;
 use twinat_netlink::conntrack::Flow;
 use twinat_netlink::nft::{IpVersion, RepairMode, Table};
@@ -15,9 +15,9 @@ use twinat_netlink::{self as netlink, Difference, ObjectKind};
 
 use super::error::Error;
 use super::interface::{Changes, DataPlane, Inheritance, SweepScope};
-use super::rules::refusal_set;
-use crate::intent::{Classifier, FlowAction, Intent, TUNNEL_MARK};
-use crate::status::{DropReason, LockMode};
+use super::rules::{Recovered, recover};
+use crate::intent::{CUT_MARK, Classifier, FlowAction, Intent, TUNNEL_MARK};
+use crate::status::{DropReason, LockMode, Protection};
 
 /// How long the fake takes to apply rules, and to sweep.
 const SYNC_TIME: Duration = Duration::from_millis(1);
@@ -75,10 +75,13 @@ pub enum Write<'a> {
     DeleteFlow(&'a Flow),
 }
 
-/// The aliases that a table refuses.
-pub fn refused_by(table: &Table) -> Vec<Ipv4Net> {
-    let elements = table.sets.iter().filter(|set| set.name == refusal_set()).flat_map(|set| &set.elements);
-    elements.flat_map(|element| element.key.ipv4_prefixes()).collect()
+/// What a table was made from.
+pub fn read_back(table: Option<&Table>, intent: &Intent) -> Recovered {
+    let Ok(recovered) = recover::<Infallible>(intent, |name| {
+        let set = table.and_then(|table| table.sets.iter().find(|set| set.name == *name));
+        Ok(set.map(|set| set.elements.clone()).unwrap_or_default())
+    });
+    recovered
 }
 
 impl Fake {
@@ -130,6 +133,7 @@ impl State {
             match classifier.audit(&flow) {
                 FlowAction::Keep => self.flows.push(flow),
                 FlowAction::Adopt => self.flows.push(Flow { mark: flow.mark | TUNNEL_MARK, ..flow }),
+                FlowAction::Cut => self.flows.push(Flow { mark: flow.mark & !TUNNEL_MARK | CUT_MARK, ..flow }),
                 FlowAction::Delete => {
                     self.announce(Write::DeleteFlow(&flow));
                     self.flows_deleted += 1;
@@ -156,11 +160,11 @@ impl DataPlane for Fake {
         std::mem::take(&mut self.state().changes)
     }
 
-    fn take_over(&mut self) -> Result<Inheritance, Error> {
+    fn take_over(&mut self, intent: &Intent) -> Result<Inheritance, Error> {
         let mut state = self.state();
         state.sweep = None;
-        let refused = state.table.as_ref().map(refused_by).unwrap_or_default();
-        Ok(Inheritance { has_table: state.table.is_some(), refused })
+        let rules = read_back(state.table.as_ref(), intent);
+        Ok(Inheritance { has_table: state.table.is_some(), rules })
     }
 
     fn sync_rules(&mut self, table: &Table, lock: LockMode, _: RepairMode) -> Result<Vec<Difference>, Error> {
@@ -181,8 +185,12 @@ impl DataPlane for Fake {
         result.map(|()| vec![Difference { object: ObjectKind::Table, detail: "the table differs".into() }])
     }
 
-    fn is_locked(&self) -> bool {
-        self.state().locked
+    fn sync_arp_rules(&mut self, _: Option<&Table>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn protection(&self) -> Protection {
+        if self.state().locked { Protection::Lock } else { Protection::None }
     }
 
     fn drops(&mut self) -> Result<BTreeMap<DropReason, u64>, Error> {

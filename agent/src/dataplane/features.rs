@@ -1,7 +1,8 @@
 //! Finds out what the kernel can do by trying it, in transactions that are never committed.
 
 use twinat_netlink::nft::{
-    Chain, ChainKind, Field, Hook, HookPoint, IpVersion, Nftables, Ownership, Rule, Set, SetKind, Step, Table, TcpFlags,
+    Chain, ChainKind, Field, Hook, HookPoint, IpVersion, Nftables, Ownership, Rate, RateUnit, Rule, Set, SetKind, Step,
+    Table, TcpFlags,
 };
 
 use super::error::Error;
@@ -16,6 +17,7 @@ pub fn missing(nftables: &mut Nftables) -> Result<Vec<String>, Error> {
     }
     let prefix_nat = Step::Translate(Field::Source, name("probe"));
     let counted_lookup = Step::InSet(Field::Destination, IpVersion::V4, name("probe"));
+    let limit = Step::Exceeds(Rate { per_second: 1, burst: 1, unit: RateUnit::Packets });
     let features = [
         (
             "conntrack marks in nftables (CONFIG_NFT_CT, CONFIG_NF_CONNTRACK_MARK, nft_ct)",
@@ -27,6 +29,8 @@ pub fn missing(nftables: &mut Nftables) -> Result<Vec<String>, Error> {
         ("rejecting in nftables (CONFIG_NFT_REJECT_INET, nft_reject_inet, Linux 5.9)", Filter, Step::Reset),
         ("named counters (CONFIG_NFT_OBJREF, nft_objref)", Filter, Step::Count(name("probe"))),
         ("counters in sets (CONFIG_NFT_COUNTER, nft_counter, Linux 5.7)", Filter, counted_lookup),
+        ("route lookups in nftables (CONFIG_NFT_FIB_INET, nft_fib_inet)", Filter, Step::NotForwarded),
+        ("rate limits in nftables (CONFIG_NFT_LIMIT, nft_limit)", Filter, limit),
         ("setting TCP options in nftables (Linux 4.14)", Filter, Step::ClampMss(None)),
     ];
     let mut missing = Vec::new();
@@ -43,6 +47,11 @@ pub fn can_lock(nftables: &mut Nftables) -> Result<bool, Error> {
     Ok(nftables.accepts(&empty_table(), Ownership::OwnedPersistent)?)
 }
 
+/// Whether a table can be safe from other programs for as long as its owner lives.
+pub fn can_guard(nftables: &mut Nftables) -> Result<bool, Error> {
+    Ok(nftables.accepts(&empty_table(), Ownership::Owned)?)
+}
+
 fn empty_table() -> Table {
     Table::empty(name("twinat-probe"))
 }
@@ -57,7 +66,8 @@ fn table_with(kind: ChainKind, step: Step) -> Table {
         Step::Count(counter) => table.counters.push(counter.clone()),
         _ => {}
     }
-    let point = if step == Step::Reset { HookPoint::Prerouting } else { HookPoint::Postrouting };
+    let point =
+        if matches!(step, Step::Reset | Step::NotForwarded) { HookPoint::Prerouting } else { HookPoint::Postrouting };
     let rules = vec![Rule(vec![Step::Tcp(TcpFlags::AnySyn), step])];
     table.chains.push(Chain { name: name("probe"), hook: Some(Hook { kind, point, priority: 0 }), rules });
     table

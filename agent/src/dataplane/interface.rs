@@ -5,14 +5,14 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use ipnet::Ipv4Net;
 use twinat_netlink::Difference;
 use twinat_netlink::nft::{IpVersion, RepairMode, Table};
 use twinat_netlink::route::{LinkIndex, Network, Route};
 
 use super::error::Error;
+use super::rules::Recovered;
 use crate::intent::{Classifier, Intent};
-use crate::status::{DropReason, LockMode};
+use crate::status::{DropReason, LockMode, Protection};
 
 /// One network namespace.
 pub trait DataPlane {
@@ -26,13 +26,16 @@ pub trait DataPlane {
     fn changes(&mut self, intent: &Intent) -> Changes;
 
     /// Reads what an earlier agent left behind. It fails if that agent still holds the table.
-    fn take_over(&mut self) -> Result<Inheritance, Error>;
+    fn take_over(&mut self, intent: &Intent) -> Result<Inheritance, Error>;
 
     /// Makes the kernel's table equal `table`, and returns how it differed. After a failure it may have changed or not.
     fn sync_rules(&mut self, table: &Table, lock: LockMode, mode: RepairMode) -> Result<Vec<Difference>, Error>;
 
-    /// Whether this agent held the table's lock when the table was last read.
-    fn is_locked(&self) -> bool;
+    /// Makes the table for ARP equal `table`, or removes it. A kernel that cannot have one goes without.
+    fn sync_arp_rules(&mut self, table: Option<&Table>) -> Result<(), Error>;
+
+    /// What protected the table when it was last read.
+    fn protection(&self) -> Protection;
 
     fn drops(&mut self) -> Result<BTreeMap<DropReason, u64>, Error>;
 
@@ -83,8 +86,7 @@ pub struct Changes {
 #[derive(Clone, Debug, Default)]
 pub struct Inheritance {
     pub has_table: bool,
-    /// The aliases to which the table refuses new connections.
-    pub refused: Vec<Ipv4Net>,
+    pub rules: Recovered,
 }
 
 /// Which connections a sweep looks at. Each scope includes the one before it.

@@ -22,7 +22,7 @@ use super::sweep::Sweep;
 use super::sysctl::Sysctl;
 use super::table::TableClient;
 use crate::intent::{Classifier, Intent};
-use crate::status::{DropReason, LockMode};
+use crate::status::{DropReason, LockMode, Protection};
 
 pub struct Kernel {
     table: TableClient,
@@ -90,7 +90,7 @@ impl DataPlane for Kernel {
     fn changes(&mut self, intent: &Intent) -> Changes {
         let mut changes = Changes::default();
         self.monitor.read(|event| match event {
-            Event::Table { name, port } => changes.rules |= self.table.is_foreign_change(name, port),
+            Event::Table { family, name, port } => changes.rules |= self.table.is_foreign_change(family, name, port),
             Event::TableEventsLost => changes.rules = true,
             Event::Route { route, port } => changes.network |= port != self.rtnl.port() && concerns(intent, route),
             Event::Device | Event::RoutingEventsLost => changes.network = true,
@@ -98,16 +98,23 @@ impl DataPlane for Kernel {
         changes
     }
 
-    fn take_over(&mut self) -> Result<Inheritance, Error> {
-        Ok(Inheritance { has_table: self.table.exists_once_released()?, refused: self.table.refused()? })
+    fn take_over(&mut self, intent: &Intent) -> Result<Inheritance, Error> {
+        Ok(Inheritance {
+            has_table: self.table.exists_once_released()?,
+            rules: self.table.recover(intent)?,
+        })
     }
 
     fn sync_rules(&mut self, table: &Table, lock: LockMode, mode: RepairMode) -> Result<Vec<Difference>, Error> {
         self.table.sync(table, lock, mode)
     }
 
-    fn is_locked(&self) -> bool {
-        self.table.is_locked()
+    fn sync_arp_rules(&mut self, table: Option<&Table>) -> Result<(), Error> {
+        self.table.sync_arp(table)
+    }
+
+    fn protection(&self) -> Protection {
+        self.table.protection()
     }
 
     fn drops(&mut self) -> Result<BTreeMap<DropReason, u64>, Error> {

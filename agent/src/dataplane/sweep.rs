@@ -9,7 +9,7 @@ use twinat_netlink::conntrack::Conntrack;
 
 use super::error::Error;
 use super::interface::SweepScope;
-use crate::intent::{Classifier, FlowAction, STALE_MARK, TUNNEL_MARK};
+use crate::intent::{CUT_MARK, Classifier, FlowAction, STALE_MARK, TUNNEL_MARK};
 
 /// One sweep, on a thread of its own.
 pub(super) struct Sweep {
@@ -59,6 +59,10 @@ fn sweep(classifier: &Classifier, scope: SweepScope, stopped: &AtomicBool, delet
         return Ok(());
     }
     let mut count = 0;
+    let mut count_ended = |found: bool| {
+        count += u64::from(found);
+        deleted.fetch_add(found.into(), Ordering::Relaxed);
+    };
     let mut first_failure = None;
     let required_mark = if scope == SweepScope::Stale { STALE_MARK } else { 0 };
     reader.for_each(required_mark, |entry| {
@@ -69,11 +73,9 @@ fn sweep(classifier: &Classifier, scope: SweepScope, stopped: &AtomicBool, delet
         }
         let edited = match classifier.audit(&entry.flow) {
             FlowAction::Keep => Ok(()),
-            FlowAction::Adopt => editor.mark(&entry, TUNNEL_MARK).map(drop),
-            FlowAction::Delete => editor.delete(&entry).map(|found| {
-                count += u64::from(found);
-                deleted.fetch_add(found.into(), Ordering::Relaxed);
-            }),
+            FlowAction::Adopt => editor.mark(&entry, TUNNEL_MARK, 0).map(drop),
+            FlowAction::Delete => editor.delete(&entry).map(&mut count_ended),
+            FlowAction::Cut => editor.mark(&entry, CUT_MARK, TUNNEL_MARK).map(&mut count_ended),
         };
         if let Err(error) = edited {
             first_failure.get_or_insert(error);

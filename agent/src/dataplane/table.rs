@@ -1,31 +1,43 @@
-//! twinat's own table in the kernel: writing it, locking it, and reading its counters.
+//! twinat's own tables in the kernel: writing them, protecting them, and reading their counters.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use ipnet::Ipv4Net;
+use tracing::warn;
 use twinat_netlink::nft::{Nftables, Ownership, RepairMode, Table, TableName};
 use twinat_netlink::{self as netlink, Difference};
 
 use super::error::Error;
 use super::features;
-use super::rules::{counter_name, counting_set, refusal_set, table_name};
+use super::rules::{
+    Recovered, arp_table_name, counter_name, counting_set, guard_table, guard_table_name, own_tables, recover,
+    table_name,
+};
 use crate::intent::Intent;
-use crate::status::{DropReason, LockMode};
+use crate::status::{DropReason, LockMode, Protection};
 
-/// A socket for the table. If it locks the table, the lock lasts as long as this does.
+/// A socket for the tables. If it locks or guards the rules, that lasts as long as this does.
 pub struct TableClient {
     nftables: Nftables,
     name: TableName,
-    /// False once the kernel has refused to lock a table.
-    can_lock: bool,
+    guard: TableName,
+    /// The best protection that the kernel has not refused so far.
+    best_protection: Protection,
+    /// False once the kernel has refused the table for ARP.
+    can_limit_arp: bool,
 }
 
 impl TableClient {
     pub fn open() -> Result<Self, Error> {
-        Ok(TableClient { nftables: Nftables::open()?, name: table_name(), can_lock: true })
+        Ok(TableClient {
+            nftables: Nftables::open()?,
+            name: table_name(),
+            guard: guard_table_name(),
+            best_protection: Protection::Lock,
+            can_limit_arp: true,
+        })
     }
 
     /// For requests about other tables.
@@ -37,16 +49,21 @@ impl TableClient {
         Ok(self.nftables.exists(&self.name)?)
     }
 
-    /// Whether the table exists. An agent that was just killed may lose its claim a moment before its lock, so this
-    /// waits briefly for another's lock to go.
+    /// Whether the table exists. An agent that was just killed may lose its claim a moment before its tables, so this
+    /// waits briefly for another's hold on them to end.
     pub fn exists_once_released(&mut self) -> Result<bool, Error> {
+        let mut are_released =
+            || own_tables().iter().try_for_each(|table| self.nftables.exists_and_may_change(table).map(drop));
+        let mut released = are_released();
         for _ in 0..25 {
-            match self.nftables.exists_and_may_change(&self.name) {
-                Err(netlink::Error::OwnedByOther { .. }) => std::thread::sleep(Duration::from_millis(20)),
-                exists => return Ok(exists?),
+            if !matches!(released, Err(netlink::Error::OwnedByOther { .. })) {
+                break;
             }
+            std::thread::sleep(Duration::from_millis(20));
+            released = are_released();
         }
-        Ok(self.nftables.exists_and_may_change(&self.name)?)
+        released?;
+        self.exists()
     }
 
     /// False if there was no table.
@@ -54,49 +71,135 @@ impl TableClient {
         Ok(self.nftables.delete(&self.name)?)
     }
 
+    /// A packet is counted by the table that drops it.
     pub fn drops(&mut self) -> Result<BTreeMap<DropReason, u64>, Error> {
-        let counters = self.nftables.counters(&self.name)?;
-        let count = |reason| Some((reason, *counters.get(&counter_name(reason))?));
-        Ok(DropReason::ALL.into_iter().filter_map(count).collect())
+        let mut drops = BTreeMap::new();
+        for table in own_tables() {
+            let counters = self.nftables.counters(&table)?;
+            for reason in DropReason::ALL {
+                if let Some(count) = counters.get(&counter_name(reason)) {
+                    *drops.entry(reason).or_default() += count;
+                }
+            }
+        }
+        Ok(drops)
     }
 
-    /// The connections counted in each series, by its first alias.
+    /// The connections counted in each series, by its first alias. A connection is counted by the table that
+    /// translates it.
     pub fn connections(&mut self, intent: &Intent) -> Result<BTreeMap<IpAddr, u64>, Error> {
-        Ok(self.nftables.element_counters(&self.name, &counting_set(intent))?)
+        let set = counting_set(intent);
+        let mut connections = self.nftables.element_counters(&self.name, &set)?;
+        for (alias, count) in self.nftables.element_counters(&self.guard, &set)? {
+            *connections.entry(alias).or_default() += count;
+        }
+        Ok(connections)
     }
 
-    /// The aliases to which new connections are refused, because a peer maps them differently.
-    pub fn refused(&mut self) -> Result<Vec<Ipv4Net>, Error> {
-        let elements = self.nftables.elements(&self.name, &refusal_set())?;
-        Ok(elements.into_iter().flat_map(|element| element.key.ipv4_prefixes()).collect())
+    /// What the table was made from.
+    pub fn recover(&mut self, intent: &Intent) -> Result<Recovered, Error> {
+        Ok(recover(intent, |set| self.nftables.elements(&self.name, set))?)
     }
 
     pub(super) fn sync(&mut self, table: &Table, lock: LockMode, mode: RepairMode) -> Result<Vec<Difference>, Error> {
-        let wants_lock = lock == LockMode::Require || lock == LockMode::Auto && self.can_lock;
-        // The rules must outlive the agent, so the table is never owned without also being persistent.
-        let ownership = if wants_lock { Ownership::OwnedPersistent } else { Ownership::Shared };
-        // Features are probed only after a failure, since each probe waits for an RCU grace period.
-        let unsupported = match self.nftables.sync(&[(table, ownership)], mode) {
-            Ok(differences) => return Ok(differences.into_values().flatten().collect()),
-            Err(error @ netlink::Error::Unsupported { .. }) => error,
-            Err(error) => return Err(error.into()),
+        let protection = match lock {
+            LockMode::Auto => self.best_protection,
+            LockMode::Require => Protection::Lock,
+            LockMode::Guard => Protection::Guard,
+            LockMode::Off => Protection::None,
         };
-        if wants_lock && !features::can_lock(&mut self.nftables)? {
-            self.can_lock = false;
-            return if lock == LockMode::Require { Err(Error::CannotLock) } else { self.sync(table, lock, mode) };
+        // Features are probed only after a failure, since each probe waits for an RCU grace period.
+        let unsupported = match self.sync_with(table, protection, mode) {
+            Err(error @ netlink::Error::Unsupported { .. }) => error,
+            result => return Ok(result?),
+        };
+        let (next_best, error) = match protection {
+            Protection::Lock if !features::can_lock(&mut self.nftables)? => (Protection::Guard, Error::CannotLock),
+            Protection::Guard if !features::can_guard(&mut self.nftables)? => (Protection::None, Error::CannotGuard),
+            _ => {
+                return match features::missing(&mut self.nftables) {
+                    Ok(missing) if !missing.is_empty() => Err(netlink::Error::MissingFeatures(missing).into()),
+                    _ => Err(unsupported.into()),
+                };
+            }
+        };
+        if lock != LockMode::Auto {
+            return Err(error);
         }
-        match features::missing(&mut self.nftables) {
-            Ok(missing) if !missing.is_empty() => Err(netlink::Error::MissingFeatures(missing).into()),
-            _ => Err(unsupported.into()),
-        }
+        self.best_protection = next_best;
+        self.sync(table, lock, mode)
     }
 
-    pub(super) fn is_locked(&self) -> bool {
-        self.nftables.owns(&self.name)
+    pub(super) fn sync_arp(&mut self, table: Option<&Table>) -> Result<(), Error> {
+        match table.filter(|_| self.can_limit_arp) {
+            Some(table) => match self.nftables.sync(&[(table, Ownership::Owned)], RepairMode::Minimal) {
+                Err(error @ netlink::Error::Unsupported { .. }) => {
+                    warn!(
+                        "ARP requests from the tunnel are not limited, which takes CONFIG_NF_TABLES_ARP and Linux 5.12: {error}"
+                    );
+                    self.can_limit_arp = false;
+                }
+                result => drop(result?),
+            },
+            None => self.delete_if_owned(&arp_table_name())?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn protection(&self) -> Protection {
+        if self.nftables.owns(&self.name) {
+            Protection::Lock
+        } else if self.nftables.owns(&self.guard) {
+            Protection::Guard
+        } else {
+            Protection::None
+        }
     }
 
     /// Whether an event says that another socket changed the table.
-    pub(super) fn is_foreign_change(&self, table: &CStr, port: u32) -> bool {
-        table == self.name.as_c_str() && port != self.nftables.port()
+    pub(super) fn is_foreign_change(&self, family: u8, table: &CStr, port: u32) -> bool {
+        self.name.is(family, table) && port != self.nftables.port()
+    }
+
+    fn sync_with(
+        &mut self,
+        table: &Table,
+        protection: Protection,
+        mode: RepairMode,
+    ) -> Result<Vec<Difference>, netlink::Error> {
+        let guard = (protection == Protection::Guard).then(|| guard_table(table));
+        // The rules must outlive the agent, so their table is never owned without also being persistent.
+        let ownership = if protection == Protection::Lock { Ownership::OwnedPersistent } else { Ownership::Shared };
+        let tables: Vec<_> =
+            [(table, ownership)].into_iter().chain(guard.iter().map(|guard| (guard, Ownership::Owned))).collect();
+
+        // A table that is made anew would lose the ports that the rules have recorded.
+        let may_be_made_anew =
+            protection != self.protection() || mode == RepairMode::Replace || !self.nftables.exists(&self.name)?;
+        let source = if self.nftables.owns(&self.guard) { &self.guard } else { &self.name };
+        let mut recorded = Vec::new();
+        for set in table.port_sets.iter().filter(|_| may_be_made_anew) {
+            recorded.push((set, self.nftables.ports(source, set)?));
+        }
+
+        let differences = self.nftables.sync(&tables, mode)?;
+        for (set, ports) in recorded.iter().filter(|(_, ports)| !ports.is_empty()) {
+            for (table, _) in &tables {
+                let present: BTreeSet<_> = self.nftables.ports(&table.name, set)?.into_iter().collect();
+                let missing: Vec<_> = ports.iter().copied().filter(|port| !present.contains(port)).collect();
+                self.nftables.add_ports(&table.name, set, &missing)?;
+            }
+        }
+        if guard.is_none() {
+            self.delete_if_owned(&guard_table_name())?;
+        }
+        Ok(differences.into_values().flatten().collect())
+    }
+
+    fn delete_if_owned(&mut self, table: &TableName) -> Result<(), netlink::Error> {
+        if self.nftables.owns(table) {
+            self.nftables.delete(table)?;
+        }
+        Ok(())
     }
 }

@@ -46,7 +46,7 @@ fn intent() -> Intent {
 
 #[test]
 fn the_rules_name_the_intents_sites_and_no_others() {
-    let text = rules::desired(&intent(), &[]).to_string();
+    let text = rules::desired(&intent(), &rules::RuleInputs::default()).to_string();
     for expected in
         ["map hub_aliases", "192.168.1.0/24 : 10.200.1.0/24", "map bolt_aliases", "192.168.1.0/24 : 10.202.1.0/24"]
     {

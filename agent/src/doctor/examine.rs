@@ -45,7 +45,7 @@ pub fn examine(request: &Request<'_>) -> Result<Report, Error> {
         firewalls.as_ref().map_or_else(Findings::netfilter_is_unreadable, check)
     };
     checks.extend([
-        with_table(&mut table, |table| rules::rules(intent, table)).named("rules"),
+        with_table(&mut table, |table| rules::rules(&context.host, table)).named("rules"),
         routes::routes(&context, &mut rtnl).named("routes"),
         devices::tunnel(&context).named("tunnel"),
         devices::mtu(&context).named("mtu"),

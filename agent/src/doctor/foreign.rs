@@ -75,7 +75,11 @@ impl Firewalls {
     pub fn nat(&self, context: &Context<'_>, samples: &[SampleConnection<'_>]) -> Findings {
         let mut findings = self.findings();
         let mut examples = BTreeMap::new();
-        let ours: Vec<_> = rules::desired(context.intent, &[]).chains.iter().filter_map(|chain| chain.hook).collect();
+        let ours: Vec<_> = rules::desired(context.intent, &rules::RuleInputs::default())
+            .chains
+            .iter()
+            .filter_map(|chain| chain.hook)
+            .collect();
         for (sample, stage) in stages(samples).filter(|(_, stage)| !stage.optional) {
             let our_hook = ours.iter().find(|hook| (hook.kind, hook.point) == (ChainKind::Nat, stage.point));
             // Foreign NAT matters only where twinat translates too, and only if it runs first.

@@ -44,11 +44,19 @@ pub fn kernel(table: &mut Result<TableClient, Error>, intent: Option<&Intent>) -
             return Err(netlink::Error::MissingFeatures(missing).into());
         }
         Conntrack::open()?.usage()?;
-        match features::can_lock(table.nftables())? {
-            true => Ok(Findings::ok("it has every feature that the rules need, and can lock the table")),
-            false if intent.is_some_and(|intent| intent.lock == LockMode::Require) => Err(Error::CannotLock),
-            false => Ok(Findings::ok("it has every feature that the rules need, but cannot lock the table")),
-        }
+        let lock = intent.map(|intent| intent.lock);
+        let protection = if features::can_lock(table.nftables())? {
+            "and can lock the table"
+        } else if lock == Some(LockMode::Require) {
+            return Err(Error::CannotLock);
+        } else if features::can_guard(table.nftables())? {
+            "but cannot lock the table, so a running agent guards it"
+        } else if lock == Some(LockMode::Guard) {
+            return Err(Error::CannotGuard);
+        } else {
+            "but cannot lock the table"
+        };
+        Ok(Findings::ok(format!("it has every feature that the rules need, {protection}")))
     })
 }
 

@@ -1,15 +1,17 @@
 //! twinat's own table against the Intent.
 
 use super::check::Findings;
+use crate::dataplane::rules::RuleInputs;
 use crate::dataplane::{self, Error, TableClient};
-use crate::intent::Intent;
+use crate::intent::Host;
 
 pub const REAPPLY: &str =
     "a running agent repairs this at once, or logs why it cannot; without one, `twinat run --once` with these settings";
 
-pub fn rules(intent: &Intent, table: &mut TableClient) -> Result<Findings, Error> {
+pub fn rules(host: &Host<'_>, table: &mut TableClient) -> Result<Findings, Error> {
     // Which aliases are refused is the agent's decision, and any is right here.
-    let desired = dataplane::rules::desired(intent, &table.refused()?);
+    let inputs = RuleInputs { own_alias: host.alias_for_other_sources(), ..table.recover(host.intent)?.inputs };
+    let desired = dataplane::rules::desired(host.intent, &inputs);
     let mut findings = Findings::default();
     for difference in table.nftables().compare(&desired)? {
         findings.fail(difference.detail, REAPPLY);

@@ -94,7 +94,12 @@ pub fn follow(
         Access::Inbound => (real, real, &[][..]),
     };
     let device = context.device_to(rtnl, expected.ip()).map(|link| link.name.as_str());
-    let is_refused = table.refused()?.iter().any(|net| matches!(expected.ip(), IpAddr::V4(ip) if net.contains(&ip)));
+    let is_refused = table
+        .recover(context.intent)?
+        .inputs
+        .refused
+        .iter()
+        .any(|net| matches!(expected.ip(), IpAddr::V4(ip) if net.contains(&ip)));
     let drops_before = table.drops()?;
     let dial = dial(dialled, senders, timeout)?;
     let drops_after = table.drops()?;

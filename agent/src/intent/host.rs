@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
-use twinat_netlink::route::{Link, Network, NextHop, Route};
+use twinat_netlink::route::{Address, Link, Network, NextHop, Route};
 
 use super::model::Intent;
 use super::site::Site;
@@ -83,6 +83,24 @@ impl<'a> Host<'a> {
         }
         let usable = self.network.addresses.iter().filter(|address| address.usable);
         usable.map(|address| address.net.addr()).filter(|&address| self.intent.local().contains(address)).collect()
+    }
+
+    /// This host's alias, if it also has an IPv4 address without one, which the kernel might choose as a source.
+    pub fn alias_for_other_sources(&self) -> Option<Ipv4Addr> {
+        let site = self.intent.local();
+        let lacks_an_alias = |address: &Address| {
+            let (ip, device) = (address.net.addr(), self.network.name_of(address.link));
+            ip.is_ipv4() && !ip.is_loopback() && !site.contains(ip) && !self.intent.is_tunnel(device)
+        };
+        if !self.network.addresses.iter().any(lacks_an_alias) {
+            return None;
+        }
+        let IpAddr::V4(own) = self.caller_addresses().into_iter().find(IpAddr::is_ipv4)? else { return None };
+        let mapping = site
+            .mappings()
+            .filter(|mapping| mapping.real.contains(&own))
+            .max_by_key(|mapping| mapping.real.prefix_len())?;
+        Some(mapping.alias.network() | own & mapping.real.hostmask())
     }
 
     /// Signs that something else uses a pool: a local address in it, or a foreign route that bypasses the tunnel.

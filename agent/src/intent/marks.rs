@@ -6,5 +6,8 @@ pub const TUNNEL_MARK: u32 = 0x0100_0000;
 pub const STALE_MARK: u32 = 0x0200_0000;
 /// The conntrack mark bit of a connection that was translated because the proxy sent it.
 pub const PROXY_MARK: u32 = 0x0400_0000;
+/// The conntrack mark bit of a TCP connection that may send nothing more. Its entry is kept, because without one its
+/// packets would reach a local host.
+pub const CUT_MARK: u32 = 0x0800_0000;
 /// The socket mark with which `doctor` is taken for the proxy. Setting a mark needs privilege.
 pub const DOCTOR_MARK: u32 = 0x7477_0000;

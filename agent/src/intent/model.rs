@@ -8,6 +8,7 @@ use nat_core::{AddressPlan, PlanId, SiteId};
 use twinat_netlink::nft::{DevicePattern, IpVersion, Sender};
 
 use super::address_set::AddressSet;
+use super::changes::AliasPair;
 use super::peer::{Peer, Reach};
 use super::site::{AddressClass, Site};
 use crate::status::LockMode;
@@ -32,6 +33,8 @@ pub struct Intent {
     pub encapsulation: Option<Encapsulation>,
     /// The largest TCP segment in a tunnel. `None` takes it from the route.
     pub mss: Option<u16>,
+    /// How many fragments a second a caller takes from its tunnels. `None` sets no limit.
+    pub fragment_rate: Option<u32>,
     pub route_owner: RouteOwner,
     /// Whether the agent may turn on forwarding where it needs that.
     pub may_enable_forwarding: bool,
@@ -157,6 +160,15 @@ impl Intent {
     pub fn ranges_in_tunnel<'a>(&'a self, site: &'a Site) -> impl Iterator<Item = IpNet> + 'a {
         let aliases = site.mappings().map(|mapping| IpNet::V4(mapping.alias));
         aliases.chain(site.ranges().filter(|&range| self.crosses_untranslated(range)))
+    }
+
+    /// The callees' mappings, in the order of their aliases.
+    pub fn callee_pairs(&self) -> Vec<AliasPair> {
+        let mappings = self.callees().flat_map(Site::mappings);
+        let mut pairs: Vec<_> =
+            mappings.map(|mapping| AliasPair { alias: mapping.alias, real: mapping.real }).collect();
+        pairs.sort_unstable();
+        pairs
     }
 
     /// Builds the lookup tables, which take up to a few MiB for a large plan.

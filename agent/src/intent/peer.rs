@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use ipnet::Ipv6Net;
 use nat_core::SiteId;
 use twinat_netlink::nft::DevicePattern;
 use twinat_netlink::route::{Network, NextHop, Route};
@@ -17,6 +18,8 @@ pub struct Peer {
     pub reach: Reach,
     /// Both sites may run several agents, which meet on links that they all share. This is HA.
     pub replicated: bool,
+    /// The addresses that its ends may have on the transfer network.
+    pub transfer_addresses: Ipv6Net,
     pub echoes: EchoTiming,
     pub probing: Probing,
 }

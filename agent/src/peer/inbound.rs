@@ -6,22 +6,27 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
+use ipnet::Ipv4Net;
 use nat_core::SiteId;
 use twinat_netlink::route::LinkIndex;
 
 use super::error::Error;
+use super::hold::Hold;
 use super::responder::Responder;
 use super::session::{MAX_DATAGRAMS, Session, SessionReport, SessionStart};
 use super::socket::DatagramSocket;
 use super::wire::{MAX_BYTES, Probe, nonce};
 use crate::intent::{Host, Intent, RouteChoice};
-use crate::status::LearnedReport;
+use crate::status::{LearnedReport, PeerState};
 
 pub(super) struct InboundSession {
     peer: SiteId,
     port: u16,
     sockets: Vec<DatagramSocket>,
     responder: Responder,
+    /// `None` without sockets, since no probe could end it.
+    hold: Option<Hold>,
+    own_pools: Vec<Ipv4Net>,
     /// The names of the tunnel devices. A probe that comes in by any other is ignored.
     tunnels: BTreeMap<LinkIndex, String>,
 }
@@ -34,11 +39,23 @@ impl InboundSession {
             responder.adopt(address, hop, now);
         }
         let port = intent.peers[&peer].probing.port;
-        InboundSession { peer, port, sockets: Vec::new(), responder, tunnels: BTreeMap::new() }
+        InboundSession {
+            peer,
+            port,
+            sockets: Vec::new(),
+            responder,
+            hold: None,
+            own_pools: intent.local().pools().collect(),
+            tunnels: BTreeMap::new(),
+        }
     }
 
-    pub fn listening(self) -> Result<Self, Error> {
-        Ok(InboundSession { sockets: listen(self.port)?, ..self })
+    /// It also carries on with an earlier agent's hold.
+    pub fn listening(start: SessionStart<'_>) -> Result<Self, Error> {
+        let mut hold = Hold::new(start.intent.peers[&start.peer].replicated, start.now);
+        hold.extend(start.refused, start.now);
+        let session = InboundSession::new(start);
+        Ok(InboundSession { sockets: listen(session.port)?, hold: Some(hold), ..session })
     }
 }
 
@@ -50,6 +67,7 @@ impl Session for InboundSession {
             self.port = port;
         }
         self.responder.reconfigure(intent.clone());
+        self.own_pools = intent.local().pools().collect();
         Ok(())
     }
 
@@ -62,7 +80,7 @@ impl Session for InboundSession {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.responder.deadline()
+        self.responder.deadline().into_iter().chain(self.hold.as_ref().and_then(Hold::deadline)).min()
     }
 
     fn poll(&mut self, fault: Option<&str>, _: &mut dyn FnMut(LinkIndex) -> Option<u64>, now: Instant) {
@@ -71,18 +89,39 @@ impl Session for InboundSession {
             for _ in 0..MAX_DATAGRAMS {
                 let Some((bytes, envelope)) = socket.receive(&mut buffer) else { break };
                 if let Some(probe) = Probe::parse(bytes).filter(|_| self.tunnels.contains_key(&envelope.link)) {
+                    if let Some(hold) = &mut self.hold {
+                        hold.note_probe(envelope.remote.ip(), self.responder.was_compared_by(&probe), now);
+                    }
                     let reply = self.responder.answer(envelope.remote.ip(), envelope.link, probe, fault, now);
                     _ = socket.send(&reply.encode(), envelope);
                 }
             }
         }
         self.responder.expire(now);
+        if let Some(hold) = &mut self.hold {
+            hold.expire(now);
+        }
     }
 
     fn route_choice(&self) -> RouteChoice {
         let mut learned = self.responder.learned();
         learned.retain(|_, hop| self.tunnels.contains_key(&hop.link));
         RouteChoice { active_path: None, learned }
+    }
+
+    fn refused(&self, _now: Instant) -> Vec<Ipv4Net> {
+        self.hold.as_ref().map_or_else(Vec::new, |hold| hold.aliases().into())
+    }
+
+    /// A probe names only the first few conflicts, so a mismatch puts all aliases in doubt.
+    fn disputed(&self) -> Vec<Ipv4Net> {
+        if self.responder.report().state == PeerState::Mismatch { self.own_pools.clone() } else { Vec::new() }
+    }
+
+    fn aliases_changed(&mut self, aliases: &[Ipv4Net], now: Instant) {
+        if let Some(hold) = &mut self.hold {
+            hold.extend(aliases, now);
+        }
     }
 
     fn report(&self, _now: Instant) -> SessionReport {

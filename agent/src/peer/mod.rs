@@ -6,6 +6,7 @@
 
 mod compare;
 mod error;
+mod hold;
 mod inbound;
 mod outbound;
 mod paths;

@@ -81,6 +81,11 @@ impl Responder {
         reply
     }
 
+    /// Whether the probe's sender has compared its plan with this end's present one.
+    pub(super) fn was_compared_by(&self, probe: &Probe) -> bool {
+        probe.plan == self.ours.id || probe.agreement.as_ref().is_some_and(|agreement| agreement.about == self.ours.id)
+    }
+
     /// When something next expires.
     pub fn deadline(&self) -> Option<Instant> {
         let routes = self.learned.values().map(|learned| learned.at + self.route_timeout());

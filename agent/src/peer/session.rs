@@ -43,6 +43,14 @@ pub trait Session: Send {
         Vec::new()
     }
 
+    /// This end's aliases that the peer says it maps differently, or may do so.
+    fn disputed(&self) -> Vec<Ipv4Net> {
+        Vec::new()
+    }
+
+    /// These aliases of the callee have a new meaning, of which the peer cannot know yet.
+    fn aliases_changed(&mut self, _aliases: &[Ipv4Net], _now: Instant) {}
+
     fn report(&self, now: Instant) -> SessionReport;
 }
 

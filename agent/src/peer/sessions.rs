@@ -27,7 +27,7 @@ pub struct Sessions {
 pub fn open_online(start: SessionStart<'_>) -> Opened {
     Ok(match start.intent.is_outbound() {
         true => Box::new(OutboundSession::open(start)?),
-        false => Box::new(InboundSession::new(start).listening()?),
+        false => Box::new(InboundSession::listening(start)?),
     })
 }
 
@@ -103,6 +103,14 @@ impl Sessions {
 
     pub fn refused(&self, now: Instant) -> Vec<Ipv4Net> {
         self.by_peer.values().flat_map(|session| session.refused(now)).collect()
+    }
+
+    pub fn disputed(&self) -> Vec<Ipv4Net> {
+        self.by_peer.values().flat_map(|session| session.disputed()).collect()
+    }
+
+    pub fn aliases_changed(&mut self, aliases: &[Ipv4Net], now: Instant) {
+        self.by_peer.values_mut().for_each(|session| session.aliases_changed(aliases, now));
     }
 
     pub fn report(&self, now: Instant) -> SessionReport {

@@ -30,7 +30,13 @@ pub fn intent(shared: &SharedSettings, end: &EndSettings, peer: &PeerSettings, d
         Side::Shoot if replicated => Reach::HostRoutes { timeout: peer.learn_timeout },
         Side::Seed | Side::Shoot => Reach::Tunnel,
     };
-    let other_end = Peer { reach, replicated, echoes: peer.echoes, probing: peer.probing.clone() };
+    let other_end = Peer {
+        reach,
+        replicated,
+        transfer_addresses: transfer_addresses(TRANSFER_NETWORK, end.side.other(), replicated),
+        echoes: peer.echoes,
+        probing: peer.probing.clone(),
+    };
     Intent {
         sites: vec![site(plan, Side::Seed), site(plan, Side::Shoot)],
         local: end.side.into(),
@@ -42,6 +48,7 @@ pub fn intent(shared: &SharedSettings, end: &EndSettings, peer: &PeerSettings, d
         transfer_network: TRANSFER_NETWORK,
         encapsulation: encapsulation(shared, end),
         mss: end.mss,
+        fragment_rate: end.fragment_rate,
         route_owner: route_owner(end, peer),
         may_enable_forwarding: daemon.set_sysctls,
         lock: daemon.lock,
@@ -77,6 +84,12 @@ fn site(plan: &Plan, side: Side) -> Site {
         classes: plan.pools().filter(|(class, _)| class.side() == side).map(address_class).collect(),
         unshared: unshared.flat_map(ranges).collect(),
     }
+}
+
+/// Without HA, the seed end is the VPN's server, which has the first address.
+fn transfer_addresses(network: Ipv6Net, side: Side, replicated: bool) -> Ipv6Net {
+    let server = Ipv6Addr::from_bits(network.network().to_bits() + 1);
+    if side == Side::Seed && !replicated { server.into() } else { network }
 }
 
 /// In HA, vpn2 sends each packet through an ip6tnl device on top of a bond.

@@ -109,7 +109,7 @@ impl Conntrack {
     pub fn for_each(&mut self, mark: u32, mut each: impl FnMut(Entry<'_>)) -> Result<(), Error> {
         let mut request = netfilter_header(ANY_FAMILY);
         if mark != 0 {
-            push_mark(&mut request, mark);
+            push_mark(&mut request, mark, mark);
         }
         let dumped = self.socket.request(GET, NLM_F_DUMP, &request, |message| {
             if let Some(entry) = parse(message) {
@@ -128,10 +128,10 @@ impl Conntrack {
         found(self.socket.request(DELETE, 0, &request, |_| {})).map_err(failed("delete a connection"))
     }
 
-    /// Sets these bits of the entry's mark, and leaves the others.
-    pub fn mark(&mut self, entry: &Entry<'_>, bits: u32) -> Result<bool, Error> {
+    /// Sets and clears these bits of the entry's mark, and leaves the others.
+    pub fn mark(&mut self, entry: &Entry<'_>, set: u32, clear: u32) -> Result<bool, Error> {
         let mut request = entry.key();
-        push_mark(&mut request, bits);
+        push_mark(&mut request, set, set | clear);
         found(self.socket.request(NEW, 0, &request, |_| {})).map_err(failed("mark a connection"))
     }
 
@@ -270,9 +270,9 @@ fn push_liberal_tcp_state(request: &mut Vec<u8>, state: u8) {
     push_nested(request, CTA_PROTOINFO, Attrs(&info));
 }
 
-fn push_mark(request: &mut Vec<u8>, bits: u32) {
-    push_attr(request, CTA_MARK, &bits.to_be_bytes());
-    push_attr(request, CTA_MARK_MASK, &bits.to_be_bytes());
+fn push_mark(request: &mut Vec<u8>, value: u32, mask: u32) {
+    push_attr(request, CTA_MARK, &value.to_be_bytes());
+    push_attr(request, CTA_MARK_MASK, &mask.to_be_bytes());
 }
 
 fn found(result: io::Result<()>) -> io::Result<bool> {

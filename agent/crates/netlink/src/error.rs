@@ -19,7 +19,7 @@ pub enum Error {
     /// [`Nftables::accepts`](crate::nft::Nftables::accepts) can find out which one it is.
     #[error("cannot {step}: {cause}")]
     Unsupported { step: String, cause: io::Error },
-    #[error("the table inet {table} is locked by another process (netlink port {port})")]
+    #[error("the table {table} is locked by another process (netlink port {port})")]
     OwnedByOther { table: String, port: u32 },
     #[error(
         "the rules take {0} bytes, which is more than a socket here may send at once; raise net.core.wmem_max on the host"

@@ -69,12 +69,12 @@ const MAX_DATA: usize = 64;
 /// More than the headers that libnftnl puts around one value, nests included.
 const OVERHEAD: usize = 32;
 
-/// Appends one nftables message of the `inet` family to `out`.
+/// Appends one nftables message to `out`.
 ///
 /// # Panics
 ///
 /// If the object would not fit a message: libnftnl writes without a bound, so that is checked first.
-pub fn write_message(out: &mut Vec<u8>, kind: u16, flags: u16, sequence: u32, object: &Object<'_>) {
+pub fn write_message(out: &mut Vec<u8>, family: u8, kind: u16, flags: u16, sequence: u32, object: &Object<'_>) {
     let bound = object.size_bound();
     assert!(bound <= MAX_PAYLOAD, "a netlink message of up to {bound} bytes");
     let mut buffer = vec![0u64; (bound + 256) / 8];
@@ -82,8 +82,7 @@ pub fn write_message(out: &mut Vec<u8>, kind: u16, flags: u16, sequence: u32, ob
     // object is checked to be allocated, copies the values that it is given, owns the expressions and elements that
     // are added to it, and is freed once.
     let length = unsafe {
-        let family = nix::libc::NFPROTO_INET as u16;
-        let header = sys::nftnl_nlmsg_build_hdr(buffer.as_mut_ptr().cast(), kind, family, flags, sequence);
+        let header = sys::nftnl_nlmsg_build_hdr(buffer.as_mut_ptr().cast(), kind, family.into(), flags, sequence);
         build(header, object);
         (*header).nlmsg_len as usize
     };

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::libc::{self, RTM_DELROUTE, RTM_NEWROUTE};
 
 use crate::error::Error;
-use crate::nft::inet_table_of;
+use crate::nft::table_of;
 use crate::route::{ListedRoute, parse_route};
 use crate::socket::Socket;
 
@@ -21,8 +21,8 @@ pub struct Monitor {
 /// A change. `port` is the netlink port of the socket whose request caused it.
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
-    /// Something in this `inet` table changed.
-    Table { name: &'a CStr, port: u32 },
+    /// Something in this table changed.
+    Table { family: u8, name: &'a CStr, port: u32 },
     /// This route was added or deleted.
     Route { route: ListedRoute, port: u32 },
     /// A link, an address or a per-device sysctl changed.
@@ -58,8 +58,8 @@ impl Monitor {
     /// Passes on the events that are waiting. It never blocks.
     pub fn read(&self, mut each: impl FnMut(Event<'_>)) {
         let read = self.nftables.drain(MAX_DATAGRAMS, |message| {
-            if let Some(name) = inet_table_of(message) {
-                each(Event::Table { name, port: message.port });
+            if let Some((family, name)) = table_of(message) {
+                each(Event::Table { family, name, port: message.port });
             }
         });
         if read.is_err() {

@@ -10,7 +10,7 @@ use twinat_netlink::conntrack::{Flow, Tuple};
 use twinat_netlink::route::{NextHop, Route, RouteKind};
 
 use super::world::{GATEWAYS, OWN_ADDRESS, TAPS, World, translates_as};
-use crate::dataplane::fake::Failures;
+use crate::dataplane::fake::{Failures, read_back};
 use crate::dataplane::{routes, rules};
 use crate::intent::{Host, Intent, Path, RouteChoice, TUNNEL_MARK};
 use crate::profile::Config;
@@ -156,7 +156,8 @@ fn assert_converged(world: &World) {
     let (choice, refused) = expected_decisions(world, intent);
 
     let state = world.plane.state();
-    let table = rules::desired(intent, &refused);
+    let moved = read_back(state.table.as_ref(), intent).inputs.moved;
+    let table = rules::desired(intent, &rules::RuleInputs { refused, moved, ..Default::default() });
     assert_eq!(state.table.as_ref(), Some(&table));
     let choices = intent.peers.keys().map(|&peer| (peer, choice.clone())).collect();
     let routes = routes::desired(&Host::new(intent, &state.network, &[]), &choices).routes;

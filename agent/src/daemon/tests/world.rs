@@ -15,7 +15,7 @@ use super::peer::{Script, ScriptedSession};
 use crate::daemon::controller::{Command, Controller};
 use crate::daemon::snapshot::Snapshot;
 use crate::daemon::watchdog::Heartbeat;
-use crate::dataplane::fake::{Before, Fake, Write, refused_by};
+use crate::dataplane::fake::{Before, Fake, Write};
 use crate::peer::Sessions;
 use crate::profile::Config;
 
@@ -189,6 +189,11 @@ impl Checker {
         let aliases = gateway.and_then(|gateway| script.must_refuse.get(&gateway)).into_iter().flatten().copied();
         aliases.filter(|&aliases| route.destination.contains(&IpNet::V4(aliases))).collect()
     }
+}
+
+fn refused_by(table: &Table) -> Vec<Ipv4Net> {
+    let set = table.sets.iter().filter(|set| set.name.to_string() == "mismatched");
+    set.flat_map(|set| &set.elements).flat_map(|element| element.key.ipv4_prefixes()).collect()
 }
 
 fn refuses(table: &Table, aliases: Ipv4Net) -> bool {

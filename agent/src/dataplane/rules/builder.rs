@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use ipnet::Ipv4Net;
 use twinat_netlink::nft::{
     Chain, DevicePattern, Field, IpVersion, Rule, SetKind, SetName, Step, Table, TcpFlags, WordTest,
 };
 
+use super::inputs::RuleInputs;
 use super::names::{ChainId, counter_name, table_name};
 use super::sets::SetId;
 use crate::intent::{AddressSet, Intent};
@@ -16,13 +16,14 @@ pub(super) const TCP: u8 = nix::libc::IPPROTO_TCP as u8;
 
 pub(super) struct Builder<'a> {
     pub intent: &'a Intent,
+    pub inputs: &'a RuleInputs,
     /// In the order in which they were first used.
     chains: Vec<(ChainId, Vec<Rule>)>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(intent: &'a Intent) -> Self {
-        Builder { intent, chains: Vec::new() }
+    pub fn new(intent: &'a Intent, inputs: &'a RuleInputs) -> Self {
+        Builder { intent, inputs, chains: Vec::new() }
     }
 
     /// Makes the chain exist, even if it gets no rules.
@@ -52,20 +53,32 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn finish(self, refused: &[Ipv4Net]) -> Table {
+    pub fn finish(self) -> Table {
         let intent = self.intent;
         let mut unused: BTreeMap<SetName, SetId> = SetId::all(intent).map(|set| (set.name(intent), set)).collect();
         let mut sets = Vec::new();
+        let mut port_sets = Vec::new();
         for step in self.chains.iter().flat_map(|(_, rules)| rules).flat_map(|rule| &rule.0) {
             if let Step::InSet(_, _, name) | Step::Translate(_, name) = step
                 && let Some(set) = unused.remove(name)
             {
-                sets.push(set.build(intent, refused));
+                sets.push(set.build(intent, self.inputs));
+            }
+            if let Step::AddSourcePort(name) = step
+                && !port_sets.contains(name)
+            {
+                port_sets.push(name.clone());
             }
         }
         let chains = self.chains.into_iter().map(|(id, rules)| Chain { name: id.name(), hook: id.hook(), rules });
         // Every table has every counter, so that none starts again from zero when the Intent changes.
-        Table { name: table_name(), counters: DropReason::ALL.map(counter_name).into(), sets, chains: chains.collect() }
+        Table {
+            name: table_name(),
+            counters: DropReason::ALL.map(counter_name).into(),
+            sets,
+            port_sets,
+            chains: chains.collect(),
+        }
     }
 }
 

@@ -5,9 +5,9 @@ use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{CtState, DevicePattern, Interval, TcpFlags, WordTest};
 
-use super::builder::{Builder, count, goto, jump, rare_flags};
+use super::builder::{Builder, TCP, count, goto, jump, rare_flags};
 use super::names::ChainId;
-use crate::intent::{AddressSet, Intent};
+use crate::intent::{AddressSet, Intent, TUNNEL_MARK};
 use crate::status::DropReason::{AliasLeak, UnmappedSource};
 
 pub(super) fn add_rules(table: &mut Builder<'_>) {
@@ -15,7 +15,10 @@ pub(super) fn add_rules(table: &mut Builder<'_>) {
     table.add_per_tunnel(ChainId::Postrouting, OutputDevice, [goto(ChainId::ToTunnel)]);
     // It stays empty at a callee that translates nothing.
     table.chain(ChainId::ToTunnel);
-    if !table.intent.is_outbound() {
+    if table.intent.is_outbound() {
+        // If a peer's range loses its route, an open connection would follow the default route to a local host.
+        table.add(ChainId::Postrouting, [Marked(TUNNEL_MARK), Original, Protocol(TCP), goto(ChainId::Leak)]);
+    } else {
         table.add(ChainId::Postrouting, [InState(CtState::Invalid), jump(ChainId::Invalid)]);
     }
     keep_aliases_inside_the_tunnel(table);

@@ -1,5 +1,6 @@
 //! The rules of a site that its peers call.
 
+use ipnet::IpNet;
 use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{IpVersion, TcpFlags};
@@ -7,34 +8,95 @@ use twinat_netlink::nft::{IpVersion, TcpFlags};
 use super::builder::{Builder, count, goto, in_set, rare_flags, translate};
 use super::names::ChainId;
 use super::sets::{SetId, counts_each_mapping};
-use crate::intent::TUNNEL_MARK;
-use crate::status::DropReason::{UnmappedAlias, Untracked};
+use crate::intent::{Peer, PeerAddresses, Site, TUNNEL_MARK};
+use crate::status::DropReason::{FromTunnel, Mismatch, UnmappedAlias, UnmappedSource, Untracked};
 
 pub(super) fn add_rules(table: &mut Builder<'_>) {
+    refuse_unsafe_aliases(table);
     translate_destinations(table);
+    forward_only_from_callers(table);
     translate_sources(table);
     drop_invalid_segments(table);
+}
+
+/// These rules meet every packet, so they exist only for as long as they are needed.
+fn refuse_unsafe_aliases(table: &mut Builder<'_>) {
+    let intent = table.intent;
+    // They drop silently: a SYN that is sent again then finds the alias usable, or refused by the caller's own end.
+    if !table.inputs.refused.is_empty() {
+        let refused = in_set(intent, Destination, SetId::Mismatched);
+        table.add_per_tunnel(ChainId::Prerouting, InputDevice, [refused, count(Mismatch), Drop]);
+    }
+    // A connection from before a change keeps its old translation until the sweep deletes it.
+    if !table.inputs.unswept.is_empty() {
+        let unswept = in_set(intent, Destination, SetId::Unswept);
+        table.add_per_tunnel(ChainId::Prerouting, InputDevice, [unswept, Confirmed, count(Mismatch), Drop]);
+    }
 }
 
 fn translate_destinations(table: &mut Builder<'_>) {
     let intent = table.intent;
     table.add_per_tunnel(ChainId::NatPrerouting, InputDevice, [goto(ChainId::TunnelDnat)]);
     table.add(ChainId::TunnelDnat, [SetMark(TUNNEL_MARK)]);
+    // After a timeout or a flush, conntrack picks a connection up in the middle. It may go on, unless its alias may have
+    // stood for another host when it began.
+    let disputed = (!table.inputs.disputed.is_empty()).then_some(SetId::Disputed);
+    for aliases in [SetId::Moved].into_iter().chain(disputed) {
+        let reset = [in_set(intent, Destination, aliases), count(Untracked), Reset];
+        table.add(ChainId::TunnelDnat, rare_flags(TcpFlags::NotBareSyn).chain(reset));
+    }
     if intent.translates {
-        // After a sweep or a failover, conntrack picks a connection up in the middle. By then its alias may stand for
-        // another host, so only a bare SYN may start a translation.
-        for pools in intent.callee_pools() {
-            let reset = [Within(Destination, pools), count(Untracked), Reset];
-            table.add(ChainId::TunnelDnat, rare_flags(TcpFlags::NotBareSyn).chain(reset));
-        }
         if counts_each_mapping(intent) {
-            table.add(ChainId::TunnelDnat, [translate(intent, Destination, SetId::Reals)]);
+            let to_real = translate(intent, Destination, SetId::Reals);
+            table.add_within(ChainId::TunnelDnat, Source, intent.caller_pools(), [to_real]);
         } else {
             let count_by_class = in_set(intent, Destination, SetId::Connections);
-            table.add(ChainId::TunnelDnat, [count_by_class, translate(intent, Destination, SetId::UncountedReals)]);
+            let to_real = translate(intent, Destination, SetId::UncountedReals);
+            table.add_within(ChainId::TunnelDnat, Source, intent.caller_pools(), [count_by_class, to_real]);
         }
     }
-    table.add_within(ChainId::TunnelDnat, Destination, intent.pools(), [count(UnmappedAlias), Drop]);
+    for callers in intent.caller_pools() {
+        let unmapped = [Within(Source, callers), count(UnmappedAlias), Drop];
+        table.add_within(ChainId::TunnelDnat, Destination, intent.pools(), unmapped);
+    }
+    table.add_within(ChainId::TunnelDnat, Destination, intent.pools(), [count(UnmappedSource), Drop]);
+}
+
+/// What is not translated is forwarded only from a caller, and only to a range of this site. Anything else may be
+/// another client of the VPN, or a route that someone added by mistake.
+fn forward_only_from_callers(table: &mut Builder<'_>) {
+    let intent = table.intent;
+    table.add(ChainId::TunnelDnat, [NotForwarded, Accept]);
+    let untranslated: &[_] = if intent.translates { &[IpVersion::V6] } else { &IpVersion::ALL };
+    for &version in untranslated {
+        let to_this_site = in_set(intent, Destination, SetId::Ranges(intent.local, version));
+        table.add(ChainId::TunnelDnat, [to_this_site, goto(ChainId::Routed)]);
+        for site in intent.callers() {
+            table.add(ChainId::Routed, [in_set(intent, Source, SetId::Ranges(site.id, version)), Accept]);
+        }
+    }
+    table.add(ChainId::TunnelDnat, [count(FromTunnel), Drop]);
+
+    for (site, peer) in intent.peers() {
+        admit_the_callers_tunnel_address(table, site, peer);
+    }
+    table.add(ChainId::Routed, [count(FromTunnel), Drop]);
+}
+
+/// A caller's end may send IPv6 from its own address in the tunnel, which is in none of its ranges.
+fn admit_the_callers_tunnel_address(table: &mut Builder<'_>, site: &Site, peer: &Peer) {
+    table.add(ChainId::Routed, [Within(Source, IpNet::V6(peer.transfer_addresses).into()), Accept]);
+    if let PeerAddresses::At(addresses) = &peer.probing.addresses {
+        let ipv6 = addresses.iter().copied().filter(|address| address.is_ipv6());
+        table.add_within(ChainId::Routed, Source, ipv6.collect(), [Accept]);
+    } else if !(peer.replicated && site.has_version(IpVersion::V6)) {
+        // On a transfer network that is not the known one, its address could be any that is routed over a tunnel.
+        let known = Within(Source, IpNet::V6(table.intent.transfer_network).into());
+        table.add(ChainId::Routed, [known, count(FromTunnel), Drop]);
+        for tunnel in &table.intent.tunnels {
+            table.add(ChainId::Routed, [Ipv6, SourceRoutedOver(tunnel.clone()), Accept]);
+        }
+    }
 }
 
 /// What leaves by a tunnel gets this site's alias as its source. What came from a tunnel is masqueraded.
@@ -46,6 +108,8 @@ fn translate_sources(table: &mut Builder<'_>) {
     } else {
         table.add_per_tunnel(ChainId::NatPostrouting, OutputDevice, [Accept]);
     }
+    // The caller's port is kept where it is free. A random one could meet a server's socket that is in TIME_WAIT, and a
+    // connection that is picked up again needs the port that it had.
     table.add_per_tunnel(ChainId::NatPostrouting, InputDevice, [Masquerade]);
 }
 

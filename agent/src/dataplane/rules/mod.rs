@@ -1,32 +1,42 @@
-//! The nftables table that the Intent calls for. docs/how-it-works.md follows a packet through it.
+//! The nftables tables that the Intent calls for. docs/how-it-works.md follows a packet through them.
 //!
-//! `outbound` has the rules of a site that calls its peers, `inbound` those of a site that is called, and `common`
-//! those that every site has. All that grows with the number of ranges is in `sets`.
+//! A site that calls its peers has the rules of `outbound` for what it sends, and of `replies` for what comes back. A
+//! site that is called has those of `inbound`, and every site has those of `common`. All that grows with the number of
+//! ranges is in `sets`.
 
 mod builder;
 mod common;
 mod inbound;
+mod inputs;
 mod names;
 mod outbound;
+mod owned;
+mod recover;
+mod replies;
 mod sets;
 
-use ipnet::Ipv4Net;
 use twinat_netlink::nft::Table;
 
-pub use names::table_name;
-pub(super) use names::{counter_name, name};
+pub use inputs::RuleInputs;
+pub use names::own_tables;
+pub(super) use names::{arp_table_name, counter_name, guard_table_name, name, table_name};
+pub use owned::arp_table;
+pub(super) use owned::guard_table;
+pub use recover::{Recovered, recover};
 pub use sets::connection_series;
-pub(super) use sets::{counting_set, refusal_set};
+pub(super) use sets::counting_set;
 
 use crate::intent::{Access, Intent};
 
-/// New connections to the `refused` aliases are rejected.
-pub fn desired(intent: &Intent, refused: &[Ipv4Net]) -> Table {
-    let mut table = builder::Builder::new(intent);
+pub fn desired(intent: &Intent, inputs: &RuleInputs) -> Table {
+    let mut table = builder::Builder::new(intent, inputs);
     match &intent.access {
-        Access::Outbound { proxy } => outbound::add_rules(&mut table, proxy),
+        Access::Outbound { proxy } => {
+            replies::add_rules(&mut table);
+            outbound::add_rules(&mut table, proxy);
+        }
         Access::Inbound => inbound::add_rules(&mut table),
     }
     common::add_rules(&mut table);
-    table.finish(refused)
+    table.finish()
 }

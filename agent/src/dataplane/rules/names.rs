@@ -1,16 +1,16 @@
-//! The names of the table, its chains and its counters. An agent adopts the table that an earlier release left, and
+//! The names of the tables, their chains and their counters. An agent adopts the table that an earlier release left, and
 //! keeps every object whose name and contents have not changed.
 
 use std::str::FromStr;
 
-use twinat_netlink::nft::{ChainKind, ChainName, CounterName, Hook, HookPoint, InvalidName, TableName};
+use twinat_netlink::nft::{ChainKind, ChainName, CounterName, Hook, HookPoint, InvalidName, SetName, TableName};
 
 use crate::status::DropReason;
 
 /// The first NAT chain to translate a connection decides, so twinat's run just ahead of the standard -100 and 100.
 const DNAT_PRIORITY: i32 = -101;
 const SNAT_PRIORITY: i32 = 99;
-/// Ahead of conntrack's reassembly of fragments, at -400.
+/// Ahead of the reassembly of fragments at -400, and so of conntrack.
 const BEFORE_REASSEMBLY: i32 = -410;
 /// After conntrack, and before any translation.
 const BEFORE_DNAT: i32 = -150;
@@ -22,7 +22,7 @@ const AFTER_SNAT: i32 = 110;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ChainId {
     // The base chains, in the order in which a packet can meet them.
-    Fragments,
+    Screen,
     Prerouting,
     NatPrerouting,
     Input,
@@ -32,8 +32,14 @@ pub(super) enum ChainId {
     NatPostrouting,
     Postrouting,
 
+    /// A packet that came from a tunnel, before conntrack has seen it.
+    TunnelScreen,
     /// A fragment that came from a tunnel.
     TunnelFragment,
+    /// One with an address of a peer as its source.
+    FragmentLimit,
+    /// A packet from a tunnel that holds another packet.
+    Wrapped,
     /// A packet that came from a tunnel.
     FromTunnel,
     /// A packet that leaves by a tunnel, with its final addresses.
@@ -48,6 +54,14 @@ pub(super) enum ChainId {
     ProxyStray,
     /// A packet of a connection that was translated for the proxy.
     ProxyOnly,
+    /// A SYN or SYN-ACK that this host sends.
+    RecordPort,
+    /// A local packet to a peer's real address that has no conntrack entry.
+    Ownerless,
+    /// A packet of a connection that the sweep has cut.
+    Cut,
+    /// The first packet of a connection from a tunnel to an address of this site that is not translated.
+    Routed,
     /// A packet to an alias that the peer maps differently.
     Mismatch,
     /// A packet that fits no tracked connection.
@@ -63,7 +77,7 @@ pub(super) enum ChainId {
 impl ChainId {
     pub fn name(self) -> ChainName {
         name(match self {
-            Self::Fragments => "fragments",
+            Self::Screen => "screen",
             Self::Prerouting => "prerouting",
             Self::NatPrerouting => "nat_prerouting",
             Self::Input => "input",
@@ -81,6 +95,13 @@ impl ChainId {
             Self::ProxyStray => "proxy_stray",
             Self::ProxyOnly => "proxy_only",
             Self::Mismatch => "mismatch",
+            Self::TunnelScreen => "tunnel_screen",
+            Self::FragmentLimit => "fragment_limit",
+            Self::Wrapped => "wrapped",
+            Self::RecordPort => "record_port",
+            Self::Ownerless => "ownerless",
+            Self::Cut => "cut",
+            Self::Routed => "routed",
             Self::Invalid => "invalid",
             Self::Clamp => "clamp",
             Self::AliasSource => "alias_source",
@@ -92,7 +113,7 @@ impl ChainId {
     pub fn hook(self) -> Option<Hook> {
         use ChainKind::{Filter, Nat};
         let (kind, point, priority) = match self {
-            Self::Fragments => (Filter, HookPoint::Prerouting, BEFORE_REASSEMBLY),
+            Self::Screen => (Filter, HookPoint::Prerouting, BEFORE_REASSEMBLY),
             Self::Prerouting => (Filter, HookPoint::Prerouting, BEFORE_DNAT),
             Self::NatPrerouting => (Nat, HookPoint::Prerouting, DNAT_PRIORITY),
             Self::Input => (Filter, HookPoint::Input, FILTER_PRIORITY),
@@ -109,6 +130,24 @@ impl ChainId {
 
 pub fn table_name() -> TableName {
     name("twinat")
+}
+
+pub fn guard_table_name() -> TableName {
+    name("twinat-guard")
+}
+
+pub fn arp_table_name() -> TableName {
+    guard_table_name().for_arp()
+}
+
+/// Every table that an agent may make.
+pub fn own_tables() -> [TableName; 3] {
+    [table_name(), guard_table_name(), arp_table_name()]
+}
+
+/// The set of the ports from which the proxy has dialled a peer.
+pub fn proxy_ports() -> SetName {
+    name("proxy_ports")
 }
 
 pub fn counter_name(reason: DropReason) -> CounterName {

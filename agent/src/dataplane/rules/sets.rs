@@ -4,6 +4,7 @@ use ipnet::Ipv4Net;
 use nat_core::{SiteId, SiteSegment};
 use twinat_netlink::nft::{Element, Interval, IpVersion, Set, SetKind, SetName};
 
+use super::inputs::RuleInputs;
 use super::names::name;
 use crate::intent::{AddressSet, Intent, Site};
 
@@ -11,7 +12,6 @@ use crate::intent::{AddressSet, Intent, Site};
 const MAX_COUNTED_MAPPINGS: usize = 256;
 
 const CONNECTIONS: &str = "connections";
-const MISMATCHED: &str = "mismatched";
 
 /// Every set and map that the table can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +27,11 @@ pub(super) enum SetId {
     UncountedReals,
     /// The callees' aliases, each with a counter of its lookups.
     Connections,
-    /// The aliases that a peer maps differently.
+    // The lists of `RuleInputs`.
     Mismatched,
+    Unswept,
+    Moved,
+    Disputed,
 }
 
 /// One series of the connection counts.
@@ -64,17 +67,13 @@ pub fn counting_set(intent: &Intent) -> SetName {
     if counts_while_translating { SetId::Reals.name(intent) } else { name(CONNECTIONS) }
 }
 
-/// The set of the aliases to which new connections are refused.
-pub fn refusal_set() -> SetName {
-    name(MISMATCHED)
-}
-
 impl SetId {
     pub fn all(intent: &Intent) -> impl Iterator<Item = SetId> {
         let per_site = intent.sites.iter().flat_map(|site| {
             [SetId::Ranges(site.id, IpVersion::V4), SetId::Ranges(site.id, IpVersion::V6), SetId::Aliases(site.id)]
         });
-        per_site.chain([SetId::Reals, SetId::UncountedReals, SetId::Connections, SetId::Mismatched])
+        let inputs = [SetId::Mismatched, SetId::Unswept, SetId::Moved, SetId::Disputed];
+        per_site.chain([SetId::Reals, SetId::UncountedReals, SetId::Connections]).chain(inputs)
     }
 
     pub fn name(self, intent: &Intent) -> SetName {
@@ -86,19 +85,24 @@ impl SetId {
             SetId::Reals => of(intent.local, "reals"),
             SetId::UncountedReals => name("uncounted_reals"),
             SetId::Connections => name(CONNECTIONS),
-            SetId::Mismatched => name(MISMATCHED),
+            SetId::Mismatched => name("mismatched"),
+            SetId::Unswept => name("unswept"),
+            SetId::Moved => name("moved"),
+            SetId::Disputed => name("disputed"),
         }
     }
 
     pub fn kind(self) -> SetKind {
         match self {
             SetId::Ranges(_, version) => SetKind::Addresses(version),
-            SetId::Connections | SetId::Mismatched => SetKind::Addresses(IpVersion::V4),
+            SetId::Connections | SetId::Mismatched | SetId::Unswept | SetId::Moved | SetId::Disputed => {
+                SetKind::Addresses(IpVersion::V4)
+            }
             SetId::Aliases(_) | SetId::Reals | SetId::UncountedReals => SetKind::PrefixMap,
         }
     }
 
-    pub fn build(self, intent: &Intent, refused: &[Ipv4Net]) -> Set {
+    pub fn build(self, intent: &Intent, inputs: &RuleInputs) -> Set {
         let key_only = |key| Element { key, value: None };
         let merged = |addresses: AddressSet| addresses.into_iter().map(key_only).collect();
         let mut elements: Vec<Element> = match self {
@@ -113,7 +117,10 @@ impl SetId {
             SetId::Connections => {
                 connection_series(intent).iter().map(|series| key_only(series.alias.into())).collect()
             }
-            SetId::Mismatched => merged(refused.iter().copied().collect()),
+            SetId::Mismatched => merged(inputs.refused.iter().copied().collect()),
+            SetId::Unswept => merged(inputs.unswept.iter().copied().collect()),
+            SetId::Moved => merged(inputs.moved.iter().copied().collect()),
+            SetId::Disputed => merged(inputs.disputed.iter().copied().collect()),
         };
         elements.sort_unstable();
         let counts = matches!(self, SetId::Reals | SetId::Connections);

@@ -22,6 +22,8 @@ pub struct Classifier {
     pub(super) callee_ranges: AddressSet,
     /// The peers' real addresses that are routed into the tunnel as they are.
     pub(super) routed: AddressSet,
+    /// The addresses that other programs' routes lead into a tunnel, such as its own subnet.
+    pub(super) routed_by_others: AddressSet,
     /// This host's own addresses.
     pub(super) local: AddressSet,
     /// The name of each class, by its pool.
@@ -38,6 +40,8 @@ impl Classifier {
             let ranges = class.ranges.iter().filter(|&&range| intent.crosses_untranslated(range));
             untranslated.extend(ranges.map(|&range| (range, class.name.clone())));
         }
+        let foreign_routes = host.network.foreign_routes.iter();
+        let into_a_tunnel = foreign_routes.filter(|route| route.next_hop().is_some_and(|hop| host.is_tunnel(hop)));
         Classifier {
             plan: intent.address_plan(),
             own_site: intent.local,
@@ -48,6 +52,7 @@ impl Classifier {
             caller_ranges: intent.callers().flat_map(Site::ranges).collect(),
             callee_ranges: intent.callees().flat_map(Site::ranges).collect(),
             routed: intent.peers().flat_map(|(site, _)| host.routed_ranges(site).0).collect(),
+            routed_by_others: into_a_tunnel.map(|route| route.destination).collect(),
             local: host.network.local_addresses().collect(),
             pools: intent.classes().map(|class| (class.pool.into(), class.name.clone())).collect(),
             untranslated,

@@ -2,11 +2,15 @@
 //! disagrees would stay wrong for as long as it sends.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use twinat_netlink::conntrack::Flow;
 
 use super::addresses::Classifier;
-use crate::intent::marks::{STALE_MARK, TUNNEL_MARK};
+use crate::intent::marks::{CUT_MARK, PROXY_MARK, STALE_MARK, TUNNEL_MARK};
+
+/// The values of the kernel's `enum tcp_conntrack` from "established" to "last ack".
+const MAY_STILL_SEND: RangeInclusive<u8> = 3..=6;
 
 /// What the sweep does with a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +20,8 @@ pub enum FlowAction {
     /// caller's end would drop its replies.
     Adopt,
     Delete,
+    /// It is wrong, but without its entry its packets would reach a local host. It gets the cut mark instead.
+    Cut,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,10 +56,19 @@ impl Classifier {
             false => self.audit_inbound(flow, &translation),
         };
         match conformity {
+            Conformity::Wrong if self.would_stray_without_entry(flow) => FlowAction::Cut,
             Conformity::Wrong => FlowAction::Delete,
             Conformity::Right if !translation.has_tunnel_mark => FlowAction::Adopt,
             Conformity::Right | Conformity::Unrelated => FlowAction::Keep,
         }
+    }
+
+    /// The rules stop an untracked packet only if its destination is an alias, or a real address that is translated.
+    fn would_stray_without_entry(&self, flow: &Flow) -> bool {
+        let destination = flow.original.destination.ip();
+        let is_guarded = self.callee_pools.contains(destination)
+            || self.translates && destination.is_ipv4() && self.callee_ranges.contains(destination);
+        self.is_outbound && is_open_tcp(flow) && flow.mark & STALE_MARK == 0 && !is_guarded
     }
 
     /// Conntrack does not record the sender's gid. So an unmarked connection to a peer's real address may be meant for
@@ -63,20 +78,32 @@ impl Classifier {
         if flow.mark & STALE_MARK != 0 {
             return Conformity::Wrong;
         }
+        if flow.mark & CUT_MARK != 0 {
+            return Conformity::Unrelated;
+        }
         if self.callee_pools.contains(new_destination) && !self.local.contains(new_destination) {
             let dialled_the_alias = destination == new_destination;
             // twinat's NAT keeps the port. If the port changed, another program's NAT chose this alias.
             let redirected_by_another = flow.original.destination.port() != flow.reply.source.port();
             let destination_is_right =
                 dialled_the_alias || redirected_by_another || self.stands_for(new_destination, destination);
-            return right_if(destination_is_right && self.stands_for(new_source, source));
+            // The proxy gets this host's alias, whichever of this host's addresses it sends from.
+            let is_own_alias =
+                |(_, real)| flow.mark & PROXY_MARK != 0 && self.local.contains(real) && self.local.contains(source);
+            let source_is_right =
+                self.stands_for(new_source, source) || self.resolve(new_source).is_some_and(is_own_alias);
+            return right_if(destination_is_right && source_is_right);
         }
         if self.routed.contains(new_destination) {
             return Conformity::Right;
         }
         let used_a_former_pool = (source, destination) != (new_source, new_destination);
         let predates_translation = self.translates && self.callee_ranges.contains(destination);
-        wrong_if(has_tunnel_mark && destination.is_ipv4() && (used_a_former_pool || predates_translation))
+        let has_lost_its_route = is_open_tcp(flow) && !self.routed_by_others.contains(new_destination);
+        wrong_if(
+            has_tunnel_mark
+                && (destination.is_ipv4() && (used_a_former_pool || predates_translation) || has_lost_its_route),
+        )
     }
 
     fn audit_inbound(&self, flow: &Flow, translation: &Translation) -> Conformity {
@@ -100,6 +127,10 @@ impl Classifier {
             wrong_if(has_tunnel_mark && used_a_former_pool && !self.callee_ranges.contains(destination))
         }
     }
+}
+
+fn is_open_tcp(flow: &Flow) -> bool {
+    flow.tcp_state.is_some_and(|state| MAY_STILL_SEND.contains(&state))
 }
 
 /// For a connection that is known to cross the tunnel.

@@ -7,7 +7,7 @@ use super::diff;
 use super::model::{Element, Table};
 use super::name::{CounterName, SetName, TableName};
 use super::observe::{self, Listing, OWNER, Observed, PERSIST};
-use super::ops::{self, Commit, Op, Transaction};
+use super::ops::{self, Commit, ELEMENTS_PER_MESSAGE, Op, Transaction};
 use crate::difference::Difference;
 use crate::error::Error;
 use crate::message::Message;
@@ -164,6 +164,23 @@ impl Nftables {
     /// The elements of a set, or none if the set is missing or holds anything but address intervals.
     pub fn elements(&mut self, table: &TableName, set: &SetName) -> Result<Vec<Element>, Error> {
         Ok(observe::elements(&mut self.socket, table, set.as_c_str())?.unwrap_or_default())
+    }
+
+    /// The contents of a port set, or none if it is missing.
+    pub fn ports(&mut self, table: &TableName, set: &SetName) -> Result<Vec<u16>, Error> {
+        observe::ports(&mut self.socket, table, set)
+    }
+
+    /// Adds to a port set, in transactions that are small enough for any socket's buffer.
+    pub fn add_ports(&mut self, table: &TableName, set: &SetName, ports: &[u16]) -> Result<(), Error> {
+        for portion in ports.chunks(20 * ELEMENTS_PER_MESSAGE) {
+            let mut transaction = Transaction::default();
+            transaction.extend(table, portion.chunks(ELEMENTS_PER_MESSAGE).map(|ports| Op::AddPorts(set, ports)));
+            if let Some(refusal) = ops::send(&mut self.socket, &transaction, Commit::Yes)? {
+                return Err(refusal.into());
+            }
+        }
+        Ok(())
     }
 
     /// How often each element of a counting set was found, by the element's first address.

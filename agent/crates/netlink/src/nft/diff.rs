@@ -2,7 +2,7 @@
 
 use super::expressions::OBJECT_COUNTER;
 use super::model::{Chain, Element, Set, Table};
-use super::name::{CounterName, TableName};
+use super::name::{CounterName, SetName, TableName};
 use super::observe::{DORMANT, Observed};
 use super::ops::{ELEMENTS_PER_MESSAGE, Op};
 use crate::difference::{Difference, ObjectKind};
@@ -40,6 +40,7 @@ pub(super) fn replace<'a>(desired: &'a Table, observed: Option<&Observed>, flags
         edits.additions.push(Op::AddCounter(counter, packets.unwrap_or(0)));
     }
     desired.sets.iter().for_each(|set| edits.add_set(set));
+    edits.additions.extend(desired.port_sets.iter().map(Op::AddPortSet));
     desired.chains.iter().for_each(|chain| edits.add_chain(chain));
     let clear = observed.map(|_| Op::DeleteTable);
     clear.into_iter().chain([Op::AddTable(flags)]).chain(edits.in_order()).collect()
@@ -63,11 +64,11 @@ impl<'a> Edits<'a> {
             self.additions.push(Op::AddCounter(counter, 0));
         }
         desired.sets.iter().for_each(|set| self.set(set, table));
+        desired.port_sets.iter().for_each(|set| self.port_set(set, table));
         desired.chains.iter().for_each(|chain| self.chain(chain, table));
 
-        for name in
-            table.sets.keys().filter(|name| !desired.sets.iter().any(|set| set.name.as_c_str() == name.as_c_str()))
-        {
+        let desired_sets = || desired.sets.iter().map(|set| &set.name).chain(&desired.port_sets);
+        for name in table.sets.keys().filter(|name| !desired_sets().any(|set| set.as_c_str() == name.as_c_str())) {
             self.note(ObjectKind::Set, format!("the set {name:?} does not belong"));
             self.deletions.push(Op::DeleteSet(name));
         }
@@ -113,6 +114,17 @@ impl<'a> Edits<'a> {
         }
         self.deletions.extend(in_messages(&extra).map(|part| Op::DeleteElements(&set.name, part)));
         self.additions.extend(in_messages(&missing).map(|part| Op::AddElements(&set.name, part)));
+    }
+
+    fn port_set(&mut self, name: &'a SetName, table: &Observed) {
+        match table.sets.get(name.as_c_str()) {
+            None => {
+                self.note(ObjectKind::Set, format!("the set {name} is missing"));
+                self.additions.push(Op::AddPortSet(name));
+            }
+            Some(found) if is_made_by(&found.definition, &table.name, Op::AddPortSet(name), &SET_ID_AND_USERDATA) => {}
+            Some(_) => self.needs_replacement(ObjectKind::Set, format!("the set {name} has another type")),
+        }
     }
 
     fn chain(&mut self, chain: &'a Chain, table: &Observed) {

@@ -8,9 +8,9 @@ use nix::libc::{self, IFNAMSIZ};
 
 use super::device::DevicePattern;
 use super::interval::Interval;
-use super::model::{CtState, Field, FlagTest, Header, IpVersion, Rule, Sender, Step, WordTest};
+use super::model::{CtState, Field, FlagTest, Header, IpVersion, Rate, RateUnit, Rule, Sender, Step, WordTest};
 use super::name::{ChainName, SetName};
-use crate::ffi::Value::{Bytes, Name, U8, U32};
+use crate::ffi::Value::{Bytes, Name, U8, U32, U64};
 use crate::ffi::{Attributes, Expression, Value};
 
 /// The register that every step uses, and the four bytes after its first four.
@@ -23,8 +23,14 @@ const RT_TCPMSS: u32 = 3;
 const EXTHDR_OP_TCPOPT: u32 = 1;
 const EXTHDR_IS_PRESENT: u32 = 1;
 const NAT_MAP_IPS: u32 = 1;
-const NAT_RANDOM_FULLY: u32 = 1 << 4;
 const NAT_NETMAP: u32 = 1 << 6;
+const FIB_RESULT_OIFNAME: u32 = 2;
+const FIB_RESULT_ADDRTYPE: u32 = 3;
+const FIB_SADDR: u32 = 1;
+const FIB_DADDR: u32 = 1 << 1;
+const DYNSET_ADD: u32 = 0;
+const DYNSET_DELETE: u32 = 2;
+const IPS_CONFIRMED: u32 = 1 << 3;
 const IPS_DST_NAT: u32 = 1 << 5;
 const CT_INVALID: u32 = 1;
 const CT_ESTABLISHED: u32 = 1 << 1;
@@ -36,6 +42,7 @@ const ICMPV6: u8 = libc::IPPROTO_ICMPV6 as u8;
 const TCP: u8 = libc::IPPROTO_TCP as u8;
 const TCP_FLAGS_OFFSET: u32 = 13;
 const TCP_OPTION_MSS: u8 = 2;
+const ARP_OPERATION_OFFSET: u32 = 6;
 
 pub(super) fn expressions(rule: &Rule) -> Vec<Expression<'_>> {
     let mut program = Program::default();
@@ -74,7 +81,7 @@ impl<'a> Program<'a> {
             // The load fails if there is no owner, and no user has this id.
             Step::HasOwner => self.meta(libc::NFT_META_SKUID).compare(libc::NFT_CMP_NEQ, vec![0xff; 4]),
             Step::Within(field, run) => self.within(field, run),
-            Step::InSet(field, version, ref set) => self.address(field, version).lookup(set, None),
+            Step::InSet(field, version, ref set) => self.address(field, version).lookup(set, None, 0),
             Step::Ipv6 => self.family(IpVersion::V6),
             // "More fragments", and the offset.
             Step::Fragment(IpVersion::V4) => {
@@ -120,6 +127,20 @@ impl<'a> Program<'a> {
             Step::DestinationWasTranslated => self.conntrack(libc::NFT_CT_STATUS).has_bits(IPS_DST_NAT, true),
             Step::Marked(bit) => self.conntrack(libc::NFT_CT_MARK).has_bits(bit, true),
             Step::Unmarked(bit) => self.conntrack(libc::NFT_CT_MARK).has_bits(bit, false),
+            Step::Confirmed => self.conntrack(libc::NFT_CT_STATUS).has_bits(IPS_CONFIRMED, true),
+            Step::SourceRoutedOver(ref device) => self.fib(FIB_SADDR, FIB_RESULT_OIFNAME).equals(device_name(device)),
+            Step::NotForwarded => {
+                let unicast = u32::from(libc::RTN_UNICAST).to_ne_bytes();
+                self.fib(FIB_DADDR, FIB_RESULT_ADDRTYPE).compare(libc::NFT_CMP_NEQ, unicast.into())
+            }
+            Step::ToLinkLocalMac => (self.meta(libc::NFT_META_PKTTYPE).equals([libc::PACKET_MULTICAST]))
+                .payload(libc::NFT_PAYLOAD_LL_HEADER, 0, 6)
+                .bitwise([0xff, 0xff, 0xff, 0xff, 0xff, 0xf0], [0; 6])
+                .equals([0x01, 0x80, 0xc2, 0, 0, 0]),
+            Step::SourcePortNotIn(ref set) => self.source_port().lookup(set, None, libc::NFT_LOOKUP_F_INV),
+            Step::ArpRequest => (self.payload(libc::NFT_PAYLOAD_NETWORK_HEADER, ARP_OPERATION_OFFSET, 2))
+                .equals(libc::ARPOP_REQUEST.to_be_bytes()),
+            Step::Exceeds(rate) => self.exceeds(rate),
             Step::SetMark(bit) => self
                 .conntrack(libc::NFT_CT_MARK)
                 .bitwise((!bit).to_ne_bytes(), bit.to_ne_bytes())
@@ -133,9 +154,19 @@ impl<'a> Program<'a> {
                 ],
             ),
             Step::Translate(field, ref map) => {
-                self.address(field, IpVersion::V4).lookup(map, Some(REGISTER)).netmap(field)
+                self.address(field, IpVersion::V4).lookup(map, Some(REGISTER), 0).netmap(field)
             }
-            Step::Masquerade => self.push(c"masq", [(NFTNL_EXPR_MASQ_FLAGS, U32(NAT_RANDOM_FULLY))]),
+            Step::SetSource(address) => self.immediate(address.octets().into()).push(
+                c"nat",
+                [
+                    (NFTNL_EXPR_NAT_TYPE, int(libc::NFT_NAT_SNAT)),
+                    (NFTNL_EXPR_NAT_FAMILY, int(libc::NFPROTO_IPV4)),
+                    (NFTNL_EXPR_NAT_REG_ADDR_MIN, U32(REGISTER)),
+                ],
+            ),
+            Step::Masquerade => self.push(c"masq", []),
+            Step::AddSourcePort(ref set) => self.source_port().change_set(set, DYNSET_ADD),
+            Step::DeleteSourcePort(ref set) => self.source_port().change_set(set, DYNSET_DELETE),
             Step::Accept => self.verdict(libc::NF_ACCEPT, None),
             Step::Drop => self.verdict(libc::NF_DROP, None),
             Step::Reset => self.push(c"reject", [(NFTNL_EXPR_REJECT_TYPE, int(libc::NFT_REJECT_TCP_RST))]),
@@ -214,6 +245,51 @@ impl<'a> Program<'a> {
         .equals([1])
     }
 
+    fn immediate(&mut self, value: Vec<u8>) -> &mut Self {
+        self.push(c"immediate", [(NFTNL_EXPR_IMM_DREG, U32(REGISTER)), (NFTNL_EXPR_IMM_DATA, Bytes(value))])
+    }
+
+    /// Looks up the route to one of the packet's addresses.
+    fn fib(&mut self, address: u32, result: u32) -> &mut Self {
+        self.push(
+            c"fib",
+            [
+                (NFTNL_EXPR_FIB_DREG, U32(REGISTER)),
+                (NFTNL_EXPR_FIB_RESULT, U32(result)),
+                (NFTNL_EXPR_FIB_FLAGS, U32(address)),
+            ],
+        )
+    }
+
+    fn exceeds(&mut self, Rate { per_second, burst, unit }: Rate) -> &mut Self {
+        let kind = if unit == RateUnit::Bytes { libc::NFT_LIMIT_PKT_BYTES } else { libc::NFT_LIMIT_PKTS };
+        self.push(
+            c"limit",
+            [
+                (NFTNL_EXPR_LIMIT_RATE, U64(per_second.into())),
+                (NFTNL_EXPR_LIMIT_UNIT, U64(1)),
+                (NFTNL_EXPR_LIMIT_BURST, U32(burst)),
+                (NFTNL_EXPR_LIMIT_TYPE, int(kind)),
+                (NFTNL_EXPR_LIMIT_FLAGS, int(libc::NFT_LIMIT_F_INV)),
+            ],
+        )
+    }
+
+    fn change_set(&mut self, set: &'a SetName, operation: u32) -> &mut Self {
+        self.push(
+            c"dynset",
+            [
+                (NFTNL_EXPR_DYNSET_SREG_KEY, U32(REGISTER)),
+                (NFTNL_EXPR_DYNSET_OP, U32(operation)),
+                (NFTNL_EXPR_DYNSET_SET_NAME, Name(set.as_c_str())),
+            ],
+        )
+    }
+
+    fn source_port(&mut self) -> &mut Self {
+        self.protocol(TCP).payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 0, 2)
+    }
+
     fn transport_byte(&mut self, offset: u32) -> &mut Self {
         self.payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, offset, 1)
     }
@@ -269,12 +345,12 @@ impl<'a> Program<'a> {
         )
     }
 
-    /// The flags are sent although they are zero, so that the comparison notices an inverted lookup.
-    fn lookup(&mut self, set: &'a SetName, value_into: Option<u32>) -> &mut Self {
+    /// The flags are sent even if they are zero, so that the comparison notices an inverted lookup.
+    fn lookup(&mut self, set: &'a SetName, value_into: Option<u32>, flags: i32) -> &mut Self {
         let always = [
             (NFTNL_EXPR_LOOKUP_SREG, U32(REGISTER)),
             (NFTNL_EXPR_LOOKUP_SET, Name(set.as_c_str())),
-            (NFTNL_EXPR_LOOKUP_FLAGS, U32(0)),
+            (NFTNL_EXPR_LOOKUP_FLAGS, int(flags)),
         ];
         self.push(
             c"lookup",
@@ -301,10 +377,7 @@ impl<'a> Program<'a> {
     /// The kernel only ever lowers the option.
     fn clamp(&mut self, size: Option<u16>) -> &mut Self {
         match size {
-            Some(size) => self.push(
-                c"immediate",
-                [(NFTNL_EXPR_IMM_DREG, U32(REGISTER)), (NFTNL_EXPR_IMM_DATA, Bytes(size.to_be_bytes().into()))],
-            ),
+            Some(size) => self.immediate(size.to_be_bytes().into()),
             None => self.push(c"rt", [(NFTNL_EXPR_RT_KEY, U32(RT_TCPMSS)), (NFTNL_EXPR_RT_DREG, U32(REGISTER))]).push(
                 c"byteorder",
                 [

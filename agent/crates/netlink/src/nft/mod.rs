@@ -1,4 +1,4 @@
-//! nftables tables of the `inet` family.
+//! nftables tables of the `inet` and `arp` families.
 //!
 //! A [`Table`] is a plain value. The same value is encoded for the kernel, printed in nft's language, and compared
 //! with what the kernel holds.
@@ -18,8 +18,8 @@ pub use client::{Nftables, Ownership, RepairMode};
 pub use device::{DevicePattern, InvalidDevice};
 pub use interval::Interval;
 pub use model::{
-    Chain, ChainKind, CtState, Element, Field, Header, Hook, HookPoint, IpVersion, Rule, Sender, Set, SetKind, Step,
-    Table, TcpFlags, WordTest,
+    Chain, ChainKind, CtState, Element, Field, Header, Hook, HookPoint, IpVersion, Rate, RateUnit, Rule, Sender, Set,
+    SetKind, Step, Table, TcpFlags, WordTest,
 };
 pub use name::{ChainName, CounterName, InvalidName, SetName, TableName};
-pub use observe::{Listing, inet_table_of, parse_elements};
+pub use observe::{Listing, parse_elements, table_of};

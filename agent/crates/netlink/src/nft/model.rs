@@ -1,17 +1,21 @@
 //! A table and its contents, as plain values.
 
+use std::net::Ipv4Addr;
+
 use ipnet::IpNet;
 
 use super::device::DevicePattern;
 use super::interval::Interval;
 use super::name::{ChainName, CounterName, SetName, TableName};
 
-/// A whole table of the `inet` family. It prints as a script for `nft -f` that replaces the table.
+/// A whole table. It prints as a script for `nft -f` that replaces the table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
     pub name: TableName,
     pub counters: Vec<CounterName>,
     pub sets: Vec<Set>,
+    /// Sets of ports that the rules themselves fill. Their contents are never compared.
+    pub port_sets: Vec<SetName>,
     pub chains: Vec<Chain>,
 }
 
@@ -83,6 +87,21 @@ pub enum Step {
     Marked(u32),
     Unmarked(u32),
     Word(WordTest),
+    /// Conntrack has seen an earlier packet of the connection.
+    Confirmed,
+    /// The route to the packet's source leaves by this device.
+    SourceRoutedOver(DevicePattern),
+    /// The destination is this host, a broadcast or a multicast group, or is unreachable.
+    NotForwarded,
+    /// The frame is for one of the Ethernet addresses 01:80:c2:00:00:00 to 0f, which bridges and bonds leave to the
+    /// device that received it.
+    ToLinkLocalMac,
+    /// The TCP source port is not in this port set.
+    SourcePortNotIn(SetName),
+    /// Only for a table of the `arp` family.
+    ArpRequest,
+    /// The packets that get this far in the rule come faster than this.
+    Exceeds(Rate),
 
     /// Sets these bits of the connection's mark.
     SetMark(u32),
@@ -92,7 +111,13 @@ pub enum Step {
     /// Swaps the IPv4 address's prefix for the one that the map gives, and ends the chain. If the map has no entry
     /// for the address, the next rule runs.
     Translate(Field, SetName),
+    /// Translates the IPv4 source to this address, and ends the chain.
+    SetSource(Ipv4Addr),
+    /// Translates the source to the address of the output device. The port is kept where it is free.
     Masquerade,
+    /// Adds the TCP source port to a port set.
+    AddSourcePort(SetName),
+    DeleteSourcePort(SetName),
     Accept,
     Drop,
     /// Drops, and answers with a TCP reset.
@@ -130,6 +155,8 @@ pub enum TcpFlags {
     AnySyn,
     /// The packet that opens a connection.
     BareSyn,
+    /// The answer to it.
+    SynAck,
     /// Any packet but the one that opens a connection.
     NotBareSyn,
     Reset,
@@ -175,6 +202,21 @@ pub enum Header {
     Transport,
 }
 
+/// A token bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub per_second: u32,
+    /// How much may come at once after a pause.
+    pub burst: u32,
+    pub unit: RateUnit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RateUnit {
+    Packets,
+    Bytes,
+}
+
 /// A set or map of disjoint intervals, in address order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Set {
@@ -201,7 +243,7 @@ pub struct Element {
 
 impl Table {
     pub fn empty(name: TableName) -> Self {
-        Table { name, counters: Vec::new(), sets: Vec::new(), chains: Vec::new() }
+        Table { name, counters: Vec::new(), sets: Vec::new(), port_sets: Vec::new(), chains: Vec::new() }
     }
 }
 
@@ -260,12 +302,17 @@ impl TcpFlags {
             TcpFlags::AnySyn => FlagTest { mask: SYN, value: SYN, equal: true },
             TcpFlags::BareSyn => FlagTest { mask: FIN | SYN | RST | ACK, value: SYN, equal: true },
             TcpFlags::NotBareSyn => FlagTest { mask: FIN | SYN | RST | ACK, value: SYN, equal: false },
+            TcpFlags::SynAck => FlagTest { mask: SYN | ACK, value: SYN | ACK, equal: true },
             TcpFlags::Reset => FlagTest { mask: RST, value: RST, equal: true },
         }
     }
 }
 
 impl WordTest {
+    /// Passes every IPv4 packet that is no fragment. It tells nothing about IPv6.
+    pub const NO_IPV4_FRAGMENT: WordTest =
+        WordTest { header: Header::Network, offset: 4, mask: 0x3fff, value: 0, equal: true };
+
     /// Passes every TCP segment with these flags, and some packets of other protocols.
     pub fn for_flags(flags: TcpFlags) -> WordTest {
         let FlagTest { mask, value, equal } = flags.test();

@@ -23,6 +23,59 @@ fn validate(text: &str) -> Result<Arc<CStr>, InvalidName> {
     }
 }
 
+/// A table's family and name. It is parsed from the name of an `inet` table, and prints as in "inet filter".
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TableName {
+    family: Family,
+    name: Arc<CStr>,
+}
+
+/// Which packets a table sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Family {
+    /// IPv4 and IPv6.
+    Inet,
+    Arp,
+}
+
+impl TableName {
+    /// The table of this name in the `arp` family.
+    pub fn for_arp(self) -> Self {
+        TableName { family: Family::Arp, ..self }
+    }
+
+    /// Whether a message or an event is about this table.
+    pub fn is(&self, family: u8, name: &CStr) -> bool {
+        family == self.family_number() && name == &*self.name
+    }
+
+    pub(super) fn is_arp(&self) -> bool {
+        self.family == Family::Arp
+    }
+
+    pub(super) fn family_number(&self) -> u8 {
+        (if self.is_arp() { nix::libc::NFPROTO_ARP } else { nix::libc::NFPROTO_INET }) as u8
+    }
+
+    pub(super) fn as_c_str(&self) -> &CStr {
+        &self.name
+    }
+}
+
+impl FromStr for TableName {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        Ok(TableName { family: Family::Inet, name: validate(text)? })
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", if self.is_arp() { "arp" } else { "inet" }, self.name.to_string_lossy())
+    }
+}
+
 macro_rules! names {
     ($($(#[$doc:meta])* $name:ident;)+) => {$(
         $(#[$doc])*
@@ -52,8 +105,6 @@ macro_rules! names {
 }
 
 names! {
-    /// The name of a table in the `inet` family.
-    TableName;
     /// The name of a chain.
     ChainName;
     /// The name of a set or a map.

@@ -6,7 +6,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use nix::errno::Errno;
-use nix::libc::{self, NFNL_SUBSYS_NFTABLES, NFPROTO_INET};
+use nix::libc::{self, NFNL_SUBSYS_NFTABLES};
 use rtnetlink::packet_core::NLM_F_DUMP;
 
 use super::expressions::OBJECT_COUNTER;
@@ -86,10 +86,10 @@ struct Bound {
     value: Option<Interval>,
 }
 
-/// The table that a message is about, if that is in the `inet` family.
-pub fn inet_table_of(message: Message<'_>) -> Option<&CStr> {
+/// The family and the name of the table that a message is about.
+pub fn table_of(message: Message<'_>) -> Option<(u8, &CStr)> {
     let (family, attrs) = message.netfilter();
-    attrs.get(TABLE_NAME).filter(|_| i32::from(family) == NFPROTO_INET)?.name()
+    Some((family, attrs.get(TABLE_NAME)?.name()?))
 }
 
 pub(super) fn list_all<T>(
@@ -154,7 +154,9 @@ pub(super) fn whole_table(socket: &mut Socket, name: &TableName) -> Result<Optio
         named(set, SET_NAME).filter(|_| !has_flag(set, SET_FLAGS, libc::NFT_SET_ANONYMOUS as u32))
     })?;
     for (set, definition) in sets {
-        let elements = elements(socket, name, &set)?;
+        // What the rules put into a set is never compared, and may be a lot to read.
+        let is_dynamic = has_flag(Attrs(&definition), SET_FLAGS, libc::NFT_SET_EVAL as u32);
+        let elements = if is_dynamic { None } else { elements(socket, name, &set)? };
         observed.sets.insert(set, ObservedSet { definition, elements });
     }
     observed.stateful = stateful(socket, name)?;
@@ -174,6 +176,14 @@ pub(super) fn elements(socket: &mut Socket, table: &TableName, set: &CStr) -> Re
         _ => bounds = None,
     })?;
     Ok(bounds.and_then(pair_up))
+}
+
+pub(super) fn ports(socket: &mut Socket, table: &TableName, set: &SetName) -> Result<Vec<u16>, Error> {
+    let mut ports = Vec::new();
+    for_each_element(socket, table, set.as_c_str(), |element| {
+        ports.extend(element.at(&ELEMENT_KEY).and_then(Attrs::be16))
+    })?;
+    Ok(ports)
 }
 
 pub(super) fn element_counters(
@@ -206,7 +216,8 @@ fn list<T>(
 ) -> Result<Vec<T>, Error> {
     let objects = socket.dump(message_type(kind as i32), &request_in(table), |message| {
         // The kernel does not filter every kind of object by table.
-        if inet_table_of(message) == Some(table.as_c_str()) { read(message.netfilter().1) } else { None }
+        let is_in_table = table_of(message).is_some_and(|(family, name)| table.is(family, name));
+        if is_in_table { read(message.netfilter().1) } else { None }
     });
     empty_if_missing(table, objects)
 }
@@ -281,7 +292,7 @@ fn message_type(kind: i32) -> u16 {
 }
 
 fn request_in(table: &TableName) -> Vec<u8> {
-    let mut request = netfilter_header(NFPROTO_INET as u8);
+    let mut request = netfilter_header(table.family_number());
     push_attr(&mut request, TABLE_NAME, table.as_c_str().to_bytes_with_nul());
     request
 }
@@ -289,6 +300,6 @@ fn request_in(table: &TableName) -> Vec<u8> {
 fn empty_if_missing<T: Default>(table: &TableName, read: io::Result<T>) -> Result<T, Error> {
     match read {
         Err(error) if is_errno(&error, Errno::ENOENT) => Ok(T::default()),
-        read => read.map_err(Error::at(format_args!("read the table inet {table}"))),
+        read => read.map_err(Error::at(format_args!("read the table {table}"))),
     }
 }

@@ -10,7 +10,7 @@ use nix::libc::{self, NFNL_MSG_BATCH_BEGIN, NFNL_MSG_BATCH_END, NFNL_SUBSYS_NFTA
 use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_REQUEST};
 
 use super::expressions::{OBJECT_COUNTER, expressions, octets};
-use super::model::{Chain, ChainKind, Element, IpVersion, Rule, Set, SetKind};
+use super::model::{Chain, ChainKind, Element, HookPoint, IpVersion, Rule, Set, SetKind};
 use super::name::{ChainName, CounterName, SetName, TableName};
 use crate::error::{Error, is_errno};
 use crate::ffi::Value::{Bytes, Name, U32, U64};
@@ -24,6 +24,7 @@ pub(super) const ELEMENTS_PER_MESSAGE: usize = 200;
 // nft's numbers for its types. The kernel only stores them.
 const TYPE_IPV4: u32 = 7;
 const TYPE_IPV6: u32 = 8;
+const TYPE_PORT: u32 = 13;
 // The entries of a set's user data, from libnftnl/udata.h, and nft's number for a byte order.
 const USERDATA_KEY_BYTEORDER: u8 = 0;
 const USERDATA_DATA_BYTEORDER: u8 = 1;
@@ -40,6 +41,8 @@ pub(super) enum Op<'a> {
     /// By name and type.
     DeleteStateful(&'a CStr, u32),
     AddSet(&'a Set),
+    AddPortSet(&'a SetName),
+    AddPorts(&'a SetName, &'a [u16]),
     FlushSet(&'a SetName),
     DeleteSet(&'a CStr),
     AddElements(&'a SetName, Vec<Element>),
@@ -140,6 +143,20 @@ impl Op<'_> {
                 let counter = counts.then(|| Expression(c"counter", Vec::new()));
                 (libc::NFT_MSG_NEWSET, NLM_F_CREATE, Object::Set(attributes, counter))
             }
+            Op::AddPortSet(name) => {
+                let shape = vec![
+                    (NFTNL_SET_ID, U32(sequence)),
+                    (NFTNL_SET_FLAGS, U32(libc::NFT_SET_EVAL as u32)),
+                    (NFTNL_SET_KEY_TYPE, U32(TYPE_PORT)),
+                    (NFTNL_SET_KEY_LEN, U32(2)),
+                    (NFTNL_SET_USERDATA, Bytes(userdata(&[(USERDATA_KEY_BYTEORDER, BIG_ENDIAN)]))),
+                ];
+                (libc::NFT_MSG_NEWSET, NLM_F_CREATE, Object::Set([set(name.as_c_str()), shape].concat(), None))
+            }
+            Op::AddPorts(name, ports) => {
+                let keys = ports.iter().map(|port| vec![(NFTNL_SET_ELEM_KEY, Bytes(port.to_be_bytes().into()))]);
+                (libc::NFT_MSG_NEWSETELEM, NLM_F_CREATE, Object::Elements(set(name.as_c_str()), keys.collect()))
+            }
             Op::FlushSet(name) => (libc::NFT_MSG_DELSETELEM, 0, Object::Elements(set(name.as_c_str()), Vec::new())),
             Op::DeleteSet(name) => (libc::NFT_MSG_DELSET, 0, Object::Set(set(name), None)),
             Op::AddElements(name, ref elements) => {
@@ -155,7 +172,7 @@ impl Op<'_> {
                 attributes.extend(hook.iter().flat_map(|hook| {
                     [
                         (NFTNL_CHAIN_TYPE, Name(if hook.kind == ChainKind::Nat { c"nat" } else { c"filter" })),
-                        (NFTNL_CHAIN_HOOKNUM, U32(hook.point as u32)),
+                        (NFTNL_CHAIN_HOOKNUM, U32(hook_number(table, hook.point))),
                         (NFTNL_CHAIN_PRIO, U32(hook.priority as u32)),
                         (NFTNL_CHAIN_POLICY, U32(libc::NF_ACCEPT as u32)),
                     ]
@@ -170,20 +187,21 @@ impl Op<'_> {
                 Object::Rule(rules(name.as_c_str()), expressions(rule)),
             ),
         };
-        write_message(out, kind as u16, flags, sequence, &object);
+        write_message(out, table.family_number(), kind as u16, flags, sequence, &object);
     }
 
     /// A phrase for error messages.
     fn describe(&self, table: &TableName) -> String {
         match self {
-            Op::AddTable(_) => format!("add the table inet {table}"),
-            Op::DeleteTable => format!("delete the table inet {table}"),
+            Op::AddTable(_) => format!("add the table {table}"),
+            Op::DeleteTable => format!("delete the table {table}"),
             Op::AddCounter(name, _) => format!("add the counter {name}"),
             Op::DeleteStateful(name, _) => format!("delete the object {name:?}"),
             Op::AddSet(set) => format!("add the set {}", set.name),
+            Op::AddPortSet(name) => format!("add the set {name}"),
             Op::FlushSet(set) | Op::DeleteElements(set, _) => format!("delete elements of {set}"),
             Op::DeleteSet(name) => format!("delete the set {name:?}"),
-            Op::AddElements(set, _) => format!("add elements to {set}"),
+            Op::AddElements(set, _) | Op::AddPorts(set, _) => format!("add elements to {set}"),
             Op::AddChain(chain) => format!("add the chain {}", chain.name),
             Op::FlushChain(name) => format!("flush the chain {name:?}"),
             Op::DeleteChain(name) => format!("delete the chain {name:?}"),
@@ -196,27 +214,38 @@ fn set_shape(set: SetKind, id: u32) -> Attributes<'static> {
     let is_map = set == SetKind::PrefixMap;
     let kind = if set.key_version() == IpVersion::V6 { TYPE_IPV6 } else { TYPE_IPV4 };
     let length = set.key_version().address_bytes();
-    // nft needs this user data to print the set, and old versions crash on entries that they do not know.
     let big_endian_keys = (USERDATA_KEY_BYTEORDER, BIG_ENDIAN);
-    let userdata: &[(u8, u32)] = match is_map {
+    let entries: &[(u8, u32)] = match is_map {
         true => &[big_endian_keys, (USERDATA_DATA_BYTEORDER, BIG_ENDIAN), (USERDATA_DATA_INTERVAL, 1)],
         false => &[big_endian_keys],
     };
-    // Each entry is a type, a length and a value.
-    let userdata =
-        userdata.iter().flat_map(|&(kind, value)| [kind, 4].into_iter().chain(value.to_ne_bytes())).collect();
     let flags = libc::NFT_SET_INTERVAL | if is_map { libc::NFT_SET_MAP } else { 0 };
     let mut shape = vec![
         (NFTNL_SET_ID, U32(id)),
         (NFTNL_SET_FLAGS, U32(flags as u32)),
         (NFTNL_SET_KEY_TYPE, U32(kind)),
         (NFTNL_SET_KEY_LEN, U32(length)),
-        (NFTNL_SET_USERDATA, Bytes(userdata)),
+        (NFTNL_SET_USERDATA, Bytes(userdata(entries))),
     ];
     if is_map {
         shape.extend([(NFTNL_SET_DATA_TYPE, U32(TYPE_IPV4)), (NFTNL_SET_DATA_LEN, U32(8))]);
     }
     shape
+}
+
+/// nft needs this to print a set, and old versions crash on entries that they do not know. Each entry is a type, a
+/// length and a value.
+fn userdata(entries: &[(u8, u32)]) -> Vec<u8> {
+    entries.iter().flat_map(|&(kind, value)| [kind, 4].into_iter().chain(value.to_ne_bytes())).collect()
+}
+
+/// The `arp` family has only the hooks for input and output, with numbers of their own.
+fn hook_number(table: &TableName, point: HookPoint) -> u32 {
+    match point {
+        HookPoint::Input if table.is_arp() => libc::NF_ARP_IN as u32,
+        HookPoint::Output if table.is_arp() => libc::NF_ARP_OUT as u32,
+        _ => point as u32,
+    }
 }
 
 /// The kernel holds an interval as its first address, and the address after its last if there is one.

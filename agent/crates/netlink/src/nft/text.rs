@@ -4,17 +4,20 @@ use std::fmt::{self, Display, Formatter};
 
 use super::interval::Interval;
 use super::model::{
-    Chain, ChainKind, CtState, Field, Header, Hook, HookPoint, IpVersion, Rule, Sender, Set, SetKind, Step, Table,
-    TcpFlags, WordTest,
+    Chain, ChainKind, CtState, Field, Header, Hook, HookPoint, IpVersion, Rate, RateUnit, Rule, Sender, Set, SetKind,
+    Step, Table, TcpFlags, WordTest,
 };
 
 /// A script for `nft -f` that replaces the table in one transaction.
 impl Display for Table {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let name = &self.name;
-        writeln!(f, "table inet {name}\ndelete table inet {name}\n\ntable inet {name} {{")?;
+        writeln!(f, "table {name}\ndelete table {name}\n\ntable {name} {{")?;
         self.counters.iter().try_for_each(|counter| writeln!(f, "\tcounter {counter} {{}}"))?;
         self.sets.iter().try_for_each(|set| write!(f, "\n{set}"))?;
+        for set in &self.port_sets {
+            writeln!(f, "\n\tset {set} {{\n\t\ttype inet_service\n\t\tflags dynamic\n\t}}")?;
+        }
         self.chains.iter().try_for_each(|chain| write!(f, "\n{chain}"))?;
         writeln!(f, "}}")
     }
@@ -84,6 +87,7 @@ impl Display for Step {
             Step::Tcp(TcpFlags::AnySyn) => f.write_str("tcp flags & syn == syn"),
             Step::Tcp(TcpFlags::BareSyn) => f.write_str("tcp flags & (fin | syn | rst | ack) == syn"),
             Step::Tcp(TcpFlags::NotBareSyn) => f.write_str("tcp flags & (fin | syn | rst | ack) != syn"),
+            Step::Tcp(TcpFlags::SynAck) => f.write_str("tcp flags & (syn | ack) == syn | ack"),
             Step::Tcp(TcpFlags::Reset) => f.write_str("tcp flags & rst == rst"),
             Step::Icmp(first, last) => write!(f, "icmp type {}", types(first, last)),
             Step::Icmp6(first, last) => write!(f, "icmpv6 type {}", types(first, last)),
@@ -101,13 +105,26 @@ impl Display for Step {
                 let header = if *header == Header::Network { "nh" } else { "th" };
                 write!(f, "@{header},{},32 & {mask:#x} {} {value:#x}", offset * 8, if *equal { "==" } else { "!=" })
             }
+            Step::Confirmed => f.write_str("ct status confirmed"),
+            Step::SourceRoutedOver(device) => write!(f, "fib saddr oifname \"{device}\""),
+            Step::NotForwarded => f.write_str("fib daddr type != unicast"),
+            Step::ToLinkLocalMac => f.write_str("meta pkttype multicast @ll,0,48 & 0xfffffffffff0 == 0x0180c2000000"),
+            Step::SourcePortNotIn(set) => write!(f, "tcp sport != @{set}"),
+            Step::ArpRequest => f.write_str("arp operation request"),
+            Step::Exceeds(Rate { per_second, burst, unit }) => match unit {
+                RateUnit::Packets => write!(f, "limit rate over {per_second}/second burst {burst} packets"),
+                RateUnit::Bytes => write!(f, "limit rate over {per_second} bytes/second burst {burst} bytes"),
+            },
             Step::SetMark(bit) => write!(f, "ct mark set ct mark | {bit:#010x}"),
             Step::ClampMss(Some(size)) => write!(f, "tcp option maxseg size set {size}"),
             Step::ClampMss(None) => f.write_str("tcp option maxseg size set rt mtu"),
             Step::Count(counter) => write!(f, "counter name \"{counter}\""),
             Step::Translate(Field::Source, map) => write!(f, "snat ip prefix to ip saddr map @{map}"),
             Step::Translate(Field::Destination, map) => write!(f, "dnat ip prefix to ip daddr map @{map}"),
-            Step::Masquerade => f.write_str("masquerade fully-random"),
+            Step::SetSource(address) => write!(f, "snat ip to {address}"),
+            Step::Masquerade => f.write_str("masquerade"),
+            Step::AddSourcePort(set) => write!(f, "add @{set} {{ tcp sport }}"),
+            Step::DeleteSourcePort(set) => write!(f, "delete @{set} {{ tcp sport }}"),
             Step::Accept => f.write_str("accept"),
             Step::Drop => f.write_str("drop"),
             Step::Reset => f.write_str("reject with tcp reset"),

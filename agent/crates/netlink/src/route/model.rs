@@ -28,6 +28,8 @@ pub struct Link {
     pub up: bool,
     /// Switched on, with a carrier: for a tun or tap device, a process is attached.
     pub running: bool,
+    /// It finds its neighbours by ARP, as a tap or another Ethernet device does.
+    pub uses_arp: bool,
     pub mtu: u32,
     pub received_packets: u64,
     pub received_bytes: u64,

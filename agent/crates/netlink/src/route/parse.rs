@@ -52,6 +52,7 @@ pub fn parse_link(message: Message<'_>) -> Option<Link> {
         name: attrs.get(libc::IFLA_IFNAME)?.name()?.to_string_lossy().into_owned(),
         up: header.flags.contains(LinkFlags::Up),
         running: header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
+        uses_arp: !header.flags.intersects(LinkFlags::Noarp | LinkFlags::Loopback),
         mtu: attrs.get(libc::IFLA_MTU)?.ne32()?,
         received_packets: stats.rx_packets,
         received_bytes: stats.rx_bytes,

@@ -7,11 +7,11 @@ use std::rc::Rc;
 use nix::libc;
 use twinat_netlink::Error;
 use twinat_netlink::message::{Attrs, Message};
-use twinat_netlink::nft::{ChainKind, Hook, HookPoint, Listing, Nftables, inet_table_of};
+use twinat_netlink::nft::{ChainKind, Hook, HookPoint, Listing, Nftables, table_of};
 
 use super::expressions::{Set, rules, verdict};
 use super::xt::c_text;
-use crate::dataplane::rules::table_name;
+use crate::dataplane::rules::own_tables;
 use crate::doctor::firewall::model::{Action, Backend, Chain, Family, Span, Table, span};
 
 // From linux/netfilter/nf_tables.h.
@@ -76,11 +76,12 @@ pub fn nftables_tables(nftables: &mut Nftables) -> Result<Vec<Table>, Error> {
 
 /// The attributes of each object of a kind, with the table that it is in.
 fn list(nftables: &mut Nftables, kind: Listing) -> Result<Vec<(TableKey, Vec<u8>)>, Error> {
-    let own = table_name();
+    let own = own_tables();
     nftables.list_all(kind, |message| {
         let (family, attrs) = message.netfilter();
         let table: TableKey = (family, attrs.get(TABLE_NAME)?.0.into());
-        (inet_table_of(message) != Some(own.as_c_str())).then(|| (table, attrs.0.to_vec()))
+        let is_own = table_of(message).is_some_and(|(family, name)| own.iter().any(|own| own.is(family, name)));
+        (!is_own).then(|| (table, attrs.0.to_vec()))
     })
 }
 

@@ -1,0 +1,20 @@
+//! What the rules depend on besides the Intent.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+
+/// What an agent finds out while it runs. The lists are aliases of the callees, in as few prefixes as can hold them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RuleInputs {
+    /// No new connection goes to these, because the peer maps them differently or may do so.
+    pub refused: Vec<Ipv4Net>,
+    /// These have just been given to other hosts, and connections with their former meaning may still be tracked.
+    pub unswept: Vec<Ipv4Net>,
+    /// At a callee: these have lost or changed their meaning at some time in this namespace's life.
+    pub moved: Vec<Ipv4Net>,
+    /// At a callee: a caller says that it maps some of these differently.
+    pub disputed: Vec<Ipv4Net>,
+    /// At a caller that has addresses without an alias: the alias of this host, which the proxy gets in their place.
+    pub own_alias: Option<Ipv4Addr>,
+}

@@ -1,0 +1,61 @@
+//! Reads back from a table's sets what the table was made from.
+
+use ipnet::{IpNet, Ipv4Net};
+use twinat_netlink::nft::{Element, Interval, SetName};
+
+use super::inputs::RuleInputs;
+use super::sets::SetId;
+use crate::intent::{Access, AliasPair, Intent};
+
+/// What an earlier agent knew.
+#[derive(Clone, Debug, Default)]
+pub struct Recovered {
+    /// Without `own_alias`, which follows from the namespace.
+    pub inputs: RuleInputs,
+    /// The callees' mappings.
+    pub mappings: Vec<AliasPair>,
+}
+
+/// `read` gives a set's elements, or none if there is no such set. Of the Intent, only the sites' names and roles count.
+pub fn recover<Error>(
+    intent: &Intent,
+    mut read: impl FnMut(&SetName) -> Result<Vec<Element>, Error>,
+) -> Result<Recovered, Error> {
+    let mut read = |set: SetId| read(&set.name(intent));
+    let mut mappings: Vec<_> = match &intent.access {
+        Access::Outbound { proxy } => read(SetId::Aliases(proxy.peer))?.iter().filter_map(from_segment).collect(),
+        Access::Inbound => {
+            [read(SetId::Reals)?, read(SetId::UncountedReals)?].concat().iter().filter_map(from_alias).collect()
+        }
+    };
+    mappings.sort_unstable();
+    mappings.dedup();
+
+    let mut aliases = |set| Ok(read(set)?.into_iter().flat_map(|element| element.key.ipv4_prefixes()).collect());
+    let inputs = RuleInputs {
+        refused: aliases(SetId::Mismatched)?,
+        unswept: aliases(SetId::Unswept)?,
+        moved: aliases(SetId::Moved)?,
+        disputed: aliases(SetId::Disputed)?,
+        own_alias: None,
+    };
+    Ok(Recovered { inputs, mappings })
+}
+
+/// The key is a part of the real range, and the value is the whole alias.
+fn from_segment(element: &Element) -> Option<AliasPair> {
+    let alias = prefix(element.value?)?;
+    let real = Ipv4Net::new_assert(element.key.ipv4_prefixes().first()?.addr(), alias.prefix_len());
+    Some(AliasPair { alias, real: real.trunc() })
+}
+
+fn from_alias(element: &Element) -> Option<AliasPair> {
+    Some(AliasPair { alias: prefix(element.key)?, real: prefix(element.value?)? })
+}
+
+fn prefix(interval: Interval) -> Option<Ipv4Net> {
+    match interval.as_prefix()? {
+        IpNet::V4(prefix) => Some(prefix),
+        IpNet::V6(_) => None,
+    }
+}
