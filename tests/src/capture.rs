@@ -31,10 +31,19 @@ impl Netns {
     }
 
     /// Like [`Netns::inject`], for an Ethernet device: the frame goes to `mac`.
-    #[allow(unsafe_code)]
     pub fn inject_to(&self, device: &str, mac: [u8; 6], packet: &[u8]) {
+        self.inject_burst(device, mac, &[packet.to_vec()]);
+    }
+
+    /// Like [`Netns::inject_to`], for packets of one protocol, with no pause between them. They may be ARP messages.
+    #[allow(unsafe_code)]
+    pub fn inject_burst(&self, device: &str, mac: [u8; 6], packets: &[Vec<u8>]) {
         let index = self.enter(|| if_nametoindex(device)).unwrap_or_else(|_| panic!("{} has no {device}", self.name()));
-        let protocol = if packet[0] >> 4 == 6 { libc::ETH_P_IPV6 } else { libc::ETH_P_IP };
+        let protocol = match packets[0][0] >> 4 {
+            0 => libc::ETH_P_ARP,
+            6 => libc::ETH_P_IPV6,
+            _ => libc::ETH_P_IP,
+        };
         let mut address = libc::sockaddr_ll {
             sll_family: libc::AF_PACKET as u16,
             sll_protocol: (protocol as u16).to_be(),
@@ -48,7 +57,9 @@ impl Netns {
         // SAFETY: the pointer is to a whole, initialised sockaddr_ll, which is what LinkAddr wraps.
         let address = unsafe { LinkAddr::from_raw((&raw const address).cast(), None) }.expect("a link address");
         let socket = self.packet_socket(0);
-        sys::sendto(socket.as_raw_fd(), packet, &address, MsgFlags::empty()).expect("injecting a packet");
+        for packet in packets {
+            sys::sendto(socket.as_raw_fd(), packet, &address, MsgFlags::empty()).expect("injecting a packet");
+        }
     }
 
     /// The Ethernet address of `device`.
