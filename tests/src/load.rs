@@ -126,7 +126,8 @@ impl Pulse {
         self.0.finish()
     }
 
-    fn of(connection: Connection, length: usize, pause: Duration) -> Self {
+    /// Echoes `length` bytes, with `pause` after each echo.
+    pub(crate) fn of(connection: Connection, length: usize, pause: Duration) -> Self {
         Self(Repeater::start(move |report: &Mutex<PulseReport>| {
             if lock(report).broken.is_some() {
                 return thread::sleep(PAUSE);

@@ -5,8 +5,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::member::Member;
-use super::traffic::{SWAPPABLE_RANGES, SWAPPABLE_TARGETS};
-use crate::{Connection, Damage, End, Lab, OpenVpn, Pulse, Side, Signal, wait_for};
+use super::traffic::{self, SWAPPABLE_RANGES, SWAPPABLE_TARGETS};
+use crate::{Connection, Damage, End, Lab, OpenVpn, Side, Signal, wait_for};
 
 /// A little more than TCP's least retransmission timeout.
 const FIRST_RETRANSMISSION: Duration = Duration::from_millis(250);
@@ -128,10 +128,10 @@ impl<'lab> Strike<'_, 'lab> {
             Fault::FlushConntrack => drop(end.run("conntrack -F")),
             Fault::SwapPlan => {
                 // These lose their aliases, so they may break. They must not follow them to another host.
-                let _open = self.connect_to_swappable_targets().map(Pulse::start);
+                let _open = self.connect_to_swappable_targets().map(traffic::pulse);
                 self.swap_nodes();
                 // Half of the swaps are undone before the ends need have noticed them.
-                if self.choice % 2 == 0 {
+                if self.choice.is_multiple_of(2) {
                     self.victim.agent.wait_for_peer("mismatch");
                 }
                 sleep(pause);

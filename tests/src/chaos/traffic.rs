@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use crate::{Captured, Dialer, ECHO_PORT, Greeting, Lab, Load, Netns, Networks, Pulse, Side, Tally, brief, ip};
+use crate::{
+    Captured, Connection, Dialer, ECHO_PORT, Greeting, Lab, Load, Netns, Networks, Pulse, Side, Tally, brief, ip,
+};
 
 /// Two node ranges of one size. Their aliases follow their order in the list.
 pub const SWAPPABLE_RANGES: [&str; 2] = ["10.250.8.0/22", "10.250.16.0/22"];
@@ -24,6 +26,8 @@ pub const INTRUSION: &str = "intrusion";
 const SEED_POD: &str = "10.100.77.7";
 /// Between two attempts of one load. It is shorter than any fault, and long enough for six labs to share two cores.
 const PAUSE: Duration = Duration::from_millis(50);
+/// A connection costs five times the packets of a datagram and its answer.
+const TCP_PAUSE: Duration = Duration::from_millis(120);
 
 pub fn networks() -> Networks {
     Networks::new("10.100.0.0/16", "10.100.0.0/16", "", &SWAPPABLE_RANGES.join(","))
@@ -42,7 +46,7 @@ impl Traffic {
             let proxy = seed.proxy().timeout(brief() / 4);
             for target in TARGETS {
                 let proxy = proxy.clone();
-                proxies.push(Load::of(PAUSE, move || proxy.ask(target)));
+                proxies.push(Load::of(TCP_PAUSE, move || proxy.ask(target)));
             }
             // Datagrams from one port are one flow, which outlives every change of the plan.
             for target in SWAPPABLE_TARGETS {
@@ -80,6 +84,11 @@ fn intrude(device: &str, targets: &[IpAddr]) -> io::Result<Greeting> {
     Err(ErrorKind::TimedOut.into())
 }
 
+/// Keeps a connection busy, at the pace of the other loads.
+pub fn pulse(connection: Connection) -> Pulse {
+    Pulse::of(connection, 64, PAUSE)
+}
+
 /// One connection from the first seed end to the [`STEADY_TARGET`].
 pub struct LongLived {
     pub pulse: Pulse,
@@ -103,7 +112,7 @@ impl LongLived {
             client: SocketAddr::new(lab.networks().seed_alias(local.ip()), local.port()),
             shoot_end: connection.greeting.peer,
             changed_shoot_end: false,
-            pulse: Pulse::start(connection),
+            pulse: pulse(connection),
         }
     }
 
