@@ -17,7 +17,7 @@ use variant::Variant;
 /// Many short samples, so that noise on the machine affects all contenders alike.
 const ROUNDS: usize = 101;
 /// For `kernel release`, which serves to tune the rules.
-const QUICK_ROUNDS: usize = 21;
+const QUICK_ROUNDS: usize = 41;
 
 fn main() -> anyhow::Result<()> {
     let mut group = Group::new("kernel");
