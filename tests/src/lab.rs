@@ -251,6 +251,18 @@ impl Lab {
         self.wait_for_tunnels();
     }
 
+    /// Without HA, in place of [`Lab::start_tunnels`]: starts OpenVPN with these lines for the device, the mode and the
+    /// addresses. The seed end listens, and `client_file` is its file for the client under `client-config-dir .`.
+    pub fn start_custom_tunnel(&mut self, at_seed: &str, at_shoot: &str, client_file: &str) {
+        openvpn::write_keys(&self.wan, &self.folder);
+        self.folder.write("DEFAULT", client_file);
+        let remote = openvpn::connector(wan_address(end_number(Side::Seed, 0)));
+        self.servers = vec![self.launch(self.seed(), "server", &[openvpn::LISTENER, at_seed])];
+        wait_until("OpenVPN to listen", || self.servers[0].log().contains("Listening for incoming TCP"));
+        self.clients = vec![self.launch(self.shoot(), "client", &[&remote, at_shoot])];
+        self.servers.iter().chain(&self.clients).for_each(OpenVpn::wait_until_up);
+    }
+
     /// Waits until every seed end can ping every shoot end through every server.
     #[track_caller]
     pub fn wait_for_tunnels(&self) {
@@ -265,7 +277,7 @@ impl Lab {
 
     fn start_tun_tunnel(&mut self) {
         self.folder.write("DEFAULT", self.shape.iroutes.clone().unwrap_or_else(|| openvpn::iroutes(self.networks())));
-        let server = self.launch(self.seed(), "server", &[openvpn::SERVER, openvpn::TUN_SERVER]);
+        let server = self.launch(self.seed(), "server", &[openvpn::LISTENER, openvpn::SERVER, openvpn::TUN_SERVER]);
         server.wait_until_up();
         let remote = openvpn::client(wan_address(end_number(Side::Seed, 0)));
         self.clients = vec![self.launch(self.shoot(), "client", &[&remote, "dev tun0"])];
@@ -278,7 +290,7 @@ impl Lab {
             self.join_wan(&netns, number);
             // The address brings the server's own device up, without which it stops serving.
             let address = tap_options(family, server, number);
-            let options = [openvpn::SERVER, "dev tap0\nclient-to-client\nduplicate-cn", &address];
+            let options = [openvpn::LISTENER, openvpn::SERVER, "dev tap0\nclient-to-client\nduplicate-cn", &address];
             self.servers.push(self.launch(&netns, netns.name(), &options));
         }
         self.servers.iter().for_each(OpenVpn::wait_until_up);

@@ -79,15 +79,23 @@ pub(crate) fn transfer_address(side: Side) -> IpAddr {
     Ipv6Addr::new(0xfd8f, 0x6d53, 0xb97a, 1, 0, 0, 0, if side == Side::Seed { 1 } else { 0x1000 }).into()
 }
 
-/// What every server has.
-pub(crate) const SERVER: &str = "mode server\ntls-server\ndh none\nproto tcp4-server\nport 1194\ntcp-nodelay";
+/// What every process that listens has. With `mode server` it serves many clients, and else one peer.
+pub(crate) const LISTENER: &str = "tls-server\ndh none\nproto tcp4-server\nport 1194";
+
+/// What a server of many clients has besides.
+pub(crate) const SERVER: &str = "mode server\ntcp-nodelay";
 
 /// The server's side of the tunnel without HA. The file `DEFAULT` holds the client's routes.
 pub(crate) const TUN_SERVER: &str = "dev tun0\ntopology subnet\nserver-ipv6 fd8f:6d53:b97a:1::/96\nclient-config-dir .";
 
-/// What every client has.
+/// What every process that connects has.
+pub(crate) fn connector(listener: IpAddr) -> String {
+    format!("tls-client\nnobind\nproto tcp4-client\nremote {listener} 1194\nconnect-retry 1 1")
+}
+
+/// What every client of a server has.
 pub(crate) fn client(server: IpAddr) -> String {
-    format!("client\nnobind\nproto tcp4-client\nremote {server} 1194\nconnect-retry 1 1")
+    format!("{}\npull", connector(server))
 }
 
 /// Routes to the client for the pools and for the real ranges as well, so that OpenVPN hides no leak.

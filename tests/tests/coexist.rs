@@ -81,16 +81,19 @@ fn a_catch_all_masquerade_does_not_take_the_flow_first() {
 }
 
 #[test]
-fn an_address_or_a_route_inside_a_pool_is_reported_with_its_remedy() {
-    for (squatter, named) in
-        [("address add 242.1.2.3/32 dev eth0", "242.1.2.3"), ("route add 243.7.0.0/16 dev eth0", "243.7.0.0/16")]
-    {
+fn a_pool_that_is_in_use_and_cuts_nothing_off_is_reported_with_its_remedy() {
+    for (squatter, named) in [
+        ("address add 242.1.2.3/32 dev tun0", "242.1.2.3"),
+        ("address add 246.0.0.1/6 dev eth0", "244.0.0.0/6"),
+        ("route add 243.7.0.0/16 dev eth0", "243.7.0.0/16"),
+    ] {
         let seed = Bare::seed();
+        let _tun = seed.tun();
         let clean = seed.agent().once();
         assert!(clean.succeeded() && !clean.stderr.contains("--pool"), "{clean:?}");
 
         seed.ip(squatter);
-        let agent = seed.agent().spawn();
+        let agent = seed.agent().start();
         agent.wait_for_log("--pool");
         assert!(agent.log().contains(named), "{}", agent.log());
     }

@@ -182,6 +182,21 @@ fn set_sysctls_switches_forwarding_on() {
 }
 
 #[test]
+fn set_sysctls_lets_a_seed_end_forward_for_its_network() {
+    let lab = Lab::builder().build();
+    let (pod, _) = lab.add_seed_pod();
+    lab.seed().set_forwarding(false);
+    let agents = lab.start_agents();
+    pod.client().assert_unreachable("244.0.0.9");
+
+    agents.seeds[0].stop(Signal::SIGTERM);
+    let _seed = lab.seed().agent().arg("--set-sysctls").start();
+    assert_eq!(lab.seed().sysctl("net.ipv4.ip_forward"), "1");
+    assert_eq!(pod.client().who("244.0.0.9"), "shoot");
+    assert_eq!(lab.seed().sysctl("net.ipv6.conf.all.forwarding"), "0", "no IPv6 range crosses");
+}
+
+#[test]
 fn json_logs_are_one_object_a_line() {
     let seed = Bare::seed();
     let agent = seed.agent().arg("--log-format").arg("json").start();

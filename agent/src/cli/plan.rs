@@ -134,6 +134,8 @@ fn openvpn(plan: &Plan, side: Side) -> String {
     let client = side.other();
     let mut text =
         format!("# In the config of the OpenVPN server at the {side} end:\nmax-routes-per-client {routes}\n");
+    // With data channel offload, OpenVPN adds kernel routes that compete with twinat's. Version 2.5 lacks the option.
+    text += "ignore-unknown-option disable-dco\ndisable-dco\n";
     _ = writeln!(text, "# In its client-config-dir file for the {client} end:");
     text.extend(far.iter().map(|net| match net {
         IpNet::V4(net) => format!("iroute {} {}\n", net.network(), net.netmask()),

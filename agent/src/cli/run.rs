@@ -13,6 +13,7 @@ use crate::config::{LogFormat, RawSettings, SettingsArgs};
 use crate::daemon::watch::ConfigFile;
 use crate::daemon::{self, Agent, Observer, essential, http, metrics};
 use crate::dataplane::Claim;
+use crate::input::BadInput;
 use crate::profile::Config;
 use crate::stderr;
 use crate::text::escape;
@@ -52,11 +53,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             runtime.block_on(keep(claim, config, &args.settings, file))
         }
     });
+    let ran = ran.map_err(|cause| match cause.downcast_ref() {
+        Some(daemon::Error::Settings(faults)) => faults.clone().into(),
+        _ => cause,
+    });
     match ran {
         // Whatever collects a JSON log would lose a line of plain text.
         Err(cause) if format == LogFormat::Json => {
             error!("{}", escape(&format!("{cause:#}")));
-            Ok(ExitCode::FAILURE)
+            Ok(if cause.is::<BadInput>() { ExitCode::from(2) } else { ExitCode::FAILURE })
         }
         ran => ran.map(|()| ExitCode::SUCCESS),
     }

@@ -1,6 +1,7 @@
 //! Settings as the user wrote them, each with the place it came from.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use nat_core::{Class, Compat, MAX_RANGES, Request};
 
@@ -58,6 +59,10 @@ impl RawSettings {
         ] {
             raw.set(Key::Ranges(class), Origin::Vpn2(name), variable(name));
         }
+        // Early versions of vpn2 had an IPv4 network here. No rule depends on such a one.
+        let is_ipv4 = |value: &String| value.split('/').next().is_some_and(|ip| ip.trim().parse::<Ipv4Addr>().is_ok());
+        let network = variable("VPN_NETWORK").filter(|value| !is_ipv4(value));
+        raw.set(Key::TransferNetwork, Origin::Vpn2("VPN_NETWORK"), network);
         for (name, key, yes, no) in
             [("IS_HA", Key::Topology, "ha", "non-ha"), ("IS_SHOOT_CLIENT", Key::Side, "shoot", "seed")]
         {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use ipnet::{IpNet, Ipv6Net};
 use nat_core::{Class, Compat, MAX_RANGES, Plan, Problem, ProblemKind, Request, Side, Subject, Topology};
 use twinat_netlink::nft::{DevicePattern, Sender};
 
@@ -21,6 +22,8 @@ use crate::status::LockMode;
 const ENVOY_GID: u32 = 31415;
 /// Fragments that are never completed then fill at most 3 of the 4 MiB that the kernel has for them by default.
 const FRAGMENT_RATE: u32 = 20;
+/// The addresses that gardener/vpn2 gives its tunnel devices, unless `VPN_NETWORK` is set.
+const TRANSFER_NETWORK: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfd8f, 0x6d53, 0xb97a, 1, 0, 0, 0, 0), 96);
 /// More faults than this are counted, not printed.
 const MAX_FAULTS: usize = 100;
 
@@ -99,7 +102,7 @@ impl Reader<'_> {
         let mss = self.within(Key::Mss, 88..=65495u32).map(|mss| mss as u16);
         let fragment_rate = self.within(Key::FragmentRate, 0..=50_000).unwrap_or(FRAGMENT_RATE);
         let fragment_rate = (fragment_rate > 0).then_some(fragment_rate);
-        let peer = self.peer_settings(paths, addresses);
+        let peer = self.peer_settings(request, paths, addresses);
         let daemon = self.daemon_settings();
         let process = self.process_settings();
         Some(Settings {
@@ -111,7 +114,7 @@ impl Reader<'_> {
         })
     }
 
-    fn peer_settings(&mut self, paths: Vec<Path>, addresses: PeerAddresses) -> PeerSettings {
+    fn peer_settings(&mut self, request: &Request, paths: Vec<Path>, addresses: PeerAddresses) -> PeerSettings {
         PeerSettings {
             paths,
             echoes: EchoTiming {
@@ -124,7 +127,25 @@ impl Reader<'_> {
                 addresses,
                 on_mismatch: self.one(Key::OnMismatch).unwrap_or(OnMismatch::Drop),
             },
+            transfer_network: self.transfer_network(request),
         }
+    }
+
+    /// The rules admit packets of this network from the tunnel, so it must hold no host of either site. The plan itself
+    /// keeps the ranges out of the default one.
+    fn transfer_network(&mut self, request: &Request) -> Ipv6Net {
+        let Some(network) = self.one::<Ipv6Net>(Key::TransferNetwork) else { return TRANSFER_NETWORK };
+        let (first, net) = (network.addr(), IpNet::V6(network));
+        let is_special = first.segments()[0] == 0 || first.is_multicast() || first.is_unicast_link_local();
+        let touched = request.ranges.iter().find(|(_, range)| range.net().contains(&net) || net.contains(&range.net()));
+        if is_special || network.prefix_len() < 64 {
+            let cause = format!("it is no unicast subnet of /64 or smaller; write one such as {TRANSFER_NETWORK}");
+            self.refuse(Key::TransferNetwork, &network.to_string(), cause);
+        } else if let Some((class, range)) = touched {
+            let cause = format!("it touches the {class} range {range}; give the VPN a network outside all ranges");
+            self.refuse(Key::TransferNetwork, &network.to_string(), cause);
+        }
+        network
     }
 
     fn daemon_settings(&mut self) -> DaemonSettings {

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use ipnet::Ipv6Net;
 use nat_core::{Compat, Plan, Request, Side, Topology};
 use twinat_netlink::nft::{DevicePattern, Sender};
 
@@ -54,6 +55,8 @@ pub struct PeerSettings {
     pub echoes: EchoTiming,
     pub learn_timeout: Duration,
     pub probing: Probing,
+    /// It touches no range of the plan.
+    pub transfer_network: Ipv6Net,
 }
 
 /// How the agent keeps its namespace.

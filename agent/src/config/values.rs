@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use nat_core::{Class, Compat, Range, Side, Topology, Translate};
 use twinat_netlink::nft::{DevicePattern, InvalidDevice};
 
@@ -61,6 +61,13 @@ impl Value for IpAddr {
         let address = text.trim_start_matches('[').trim_end_matches(']').parse().map(|ip: IpAddr| ip.to_canonical());
         let address = address.ok().filter(|ip| !ip.is_unspecified() && !ip.is_multicast() && !ip.is_loopback());
         address.ok_or_else(|| "not the address of another host; write the shoot end's address in the tunnel".into())
+    }
+}
+
+impl Value for Ipv6Net {
+    fn parse(text: &str) -> Result<Self, String> {
+        let network = text.parse().map(|network: Ipv6Net| network.trunc());
+        network.map_err(|_| "not an IPv6 network; write it as fd8f:6d53:b97a:1::/96".into())
     }
 }
 

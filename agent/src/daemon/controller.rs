@@ -73,6 +73,7 @@ impl<Plane: DataPlane> Controller<Plane> {
         let inheritance = plane.take_over(intent)?;
         let network = plane.network()?;
         let host = Host::new(intent, &network, &essential);
+        reload::check_host(&host).map_err(Error::Settings)?;
         // The first rules admit only the replies of marked connections, so those that are open get their mark now.
         if intent.is_outbound() && !inheritance.has_table {
             plane.adopt_flows(&Classifier::new(&host))?;
@@ -341,6 +342,9 @@ impl<Plane: DataPlane> Controller<Plane> {
 
     fn try_reload(&mut self, former: &Config, config: Config) -> Result<(), BadInput> {
         reload::check(&former.intent, &config.intent)?;
+        if let Ok(network) = self.plane.network() {
+            reload::check_host(&Host::new(&config.intent, &network, &self.essential))?;
+        }
         let history = self.history.clone();
         self.switch_to(config).map_err(|error| {
             self.history = history;

@@ -17,5 +17,5 @@ pub fn from(resolv_conf: &str, api_server: Option<&str>) -> Vec<EssentialAddress
     let servers =
         resolv_conf.lines().filter_map(|line| line.trim().strip_prefix("nameserver")?.split_whitespace().next());
     let api_server = api_server.and_then(|host| essential(host.trim(), "KUBERNETES_SERVICE_HOST"));
-    servers.filter_map(|server| essential(server, "the resolver")).take(16).chain(api_server).collect()
+    servers.filter_map(|server| essential(server, EssentialAddress::RESOLVER)).take(16).chain(api_server).collect()
 }

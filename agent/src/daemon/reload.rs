@@ -1,4 +1,4 @@
-//! What a running agent accepts as new settings, and what it warns of.
+//! What an agent accepts as new settings, and what it warns of.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use tracing::warn;
 
 use crate::config::{Key, specs};
 use crate::input::BadInput;
-use crate::intent::Intent;
+use crate::intent::{Host, Intent};
 use crate::profile::Config;
 
 const MAX_MOVES_SHOWN: usize = 8;
@@ -18,6 +18,12 @@ pub(super) fn check(former: &Intent, new: &Intent) -> Result<(), BadInput> {
         true => Ok(()),
         false => Err(BadInput::new(format!("side: this is the {site} end; restart the agent to change that"))),
     }
+}
+
+/// Refuses settings that would cut the host off.
+pub(super) fn check_host(host: &Host<'_>) -> Result<(), BadInput> {
+    let faults = host.pool_faults();
+    if faults.is_empty() { Ok(()) } else { Err(BadInput(faults)) }
 }
 
 pub(super) fn warn_of_changes(former: &Config, config: &Config) {

@@ -40,12 +40,14 @@ impl RouteReconciler {
     ) -> Result<Vec<Difference>, Error> {
         let desired = routes::desired(host, choices);
         let mut warnings = desired.warnings;
-        warnings.extend(host.pool_conflicts());
-        self.faults = host
-            .intent
-            .forwarded_versions()
-            .filter_map(|version| check_forwarding(plane, host.intent, version))
-            .collect();
+        warnings.extend(host.pool_warnings());
+        // Such settings are refused, so the address has appeared since. The guards stay: without them, an alias would
+        // reach whichever local host has that address.
+        self.faults = host.pool_faults();
+        let not_forwarded =
+            host.intent.forwarded_versions().filter_map(|version| check_forwarding(plane, host.intent, version));
+        // A caller's own connections need no forwarding, so it is ready without.
+        if host.intent.is_outbound() { &mut warnings } else { &mut self.faults }.extend(not_forwarded);
 
         let drift = self.drift(host.network, &desired.routes);
         self.has_outdated_routes = has_outdated_routes(host.network, &desired.routes);

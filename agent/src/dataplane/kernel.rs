@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use twinat_netlink::nft::{IpVersion, RepairMode, Table};
-use twinat_netlink::route::{LinkIndex, ListedRoute, Network, Route, Rtnl};
+use twinat_netlink::route::{Link, LinkIndex, ListedRoute, Network, NextHop, Route, Rtnl};
 use twinat_netlink::{Difference, Event, Monitor};
 
 use super::adoption;
@@ -27,6 +27,8 @@ use crate::status::{DropReason, LockMode, Protection};
 pub struct Kernel {
     table: TableClient,
     rtnl: Rtnl,
+    /// As last read. A device that has changed since prompts a new reading by itself.
+    links: Vec<Link>,
     monitor: Monitor,
     waker: Waker,
     sweep: Option<Sweep>,
@@ -55,6 +57,7 @@ impl Kernel {
         Ok(Kernel {
             table,
             rtnl: Rtnl::open(ROUTE_PROTOCOL)?,
+            links: Vec::new(),
             monitor: Monitor::open()?,
             waker: Waker(waker.map_err(io::Error::from).map_err(Error::at("open an event descriptor"))?.into()),
             sweep: None,
@@ -92,17 +95,16 @@ impl DataPlane for Kernel {
         self.monitor.read(|event| match event {
             Event::Table { family, name, port } => changes.rules |= self.table.is_foreign_change(family, name, port),
             Event::TableEventsLost => changes.rules = true,
-            Event::Route { route, port } => changes.network |= port != self.rtnl.port() && concerns(intent, route),
+            Event::Route { route, port } => {
+                changes.network |= port != self.rtnl.port() && concerns(intent, &self.links, route)
+            }
             Event::Device | Event::RoutingEventsLost => changes.network = true,
         });
         changes
     }
 
     fn take_over(&mut self, intent: &Intent) -> Result<Inheritance, Error> {
-        Ok(Inheritance {
-            has_table: self.table.exists_once_released()?,
-            rules: self.table.recover(intent)?,
-        })
+        Ok(Inheritance { has_table: self.table.exists_once_released()?, rules: self.table.recover(intent)? })
     }
 
     fn sync_rules(&mut self, table: &Table, lock: LockMode, mode: RepairMode) -> Result<Vec<Difference>, Error> {
@@ -122,7 +124,9 @@ impl DataPlane for Kernel {
     }
 
     fn network(&mut self) -> Result<Network, Error> {
-        Ok(self.rtnl.network()?)
+        let network = self.rtnl.network()?;
+        self.links.clone_from(&network.links);
+        Ok(network)
     }
 
     fn received_packets(&mut self, link: LinkIndex) -> Option<u64> {
@@ -195,13 +199,19 @@ impl Drop for Kernel {
     }
 }
 
-/// Whether a route can change what the agent does: it is or displaces one of the agent's, names a default gateway, or
-/// lies in a pool.
-fn concerns(intent: &Intent, listed: ListedRoute) -> bool {
+/// Whether a route can change what the agent does: it is or displaces one of the agent's, names a default gateway,
+/// leads into a tunnel, or has its destination or its gateway in a pool.
+fn concerns(intent: &Intent, links: &[Link], listed: ListedRoute) -> bool {
     let Route { destination, metric, .. } = listed.route;
+    let is_in_a_pool = |net: IpNet| intent.classes().any(|class| IpNet::V4(class.pool).contains(&net));
+    let hop_matters = |hop: NextHop| {
+        links.iter().any(|link| link.index == hop.link && intent.is_tunnel(&link.name))
+            || hop.gateway.is_some_and(|gateway| is_in_a_pool(gateway.into()))
+    };
     !listed.is_local()
         && (listed.belongs_to(ROUTE_PROTOCOL)
             || matches!(metric, ROUTE_METRIC | FALLBACK_METRIC)
             || destination.prefix_len() == 0
-            || intent.classes().any(|class| IpNet::V4(class.pool).contains(&destination)))
+            || is_in_a_pool(destination)
+            || listed.route.next_hop().is_some_and(hop_matters))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use twinat_netlink::nft::DevicePattern;
+use twinat_netlink::nft::{DevicePattern, IpVersion};
 use twinat_netlink::route::{NextHop, Route, RouteKind};
 
 use crate::intent::{Host, Peer, Reach, RouteChoice, RouteChoices, RouteOwner, Site};
@@ -13,6 +13,8 @@ use crate::intent::{Host, Peer, Reach, RouteChoice, RouteChoices, RouteOwner, Si
 pub const ROUTE_PROTOCOL: u8 = 241;
 /// The metric of routes into the tunnel.
 pub(super) const ROUTE_METRIC: u32 = 241;
+/// With data channel offload (DCO), OpenVPN adds each `iroute` to the kernel at this metric, which beats twinat's.
+pub const OFFLOAD_METRIC: u32 = 100;
 /// The metric of the fallbacks: `unreachable` routes, which apply only while no other route does.
 pub(super) const FALLBACK_METRIC: u32 = 4_241_000_000;
 
@@ -42,11 +44,12 @@ pub fn desired(host: &Host<'_>, choices: &RouteChoices) -> DesiredRoutes {
         match &peer.reach {
             Reach::Tunnel => {
                 let first_up = intent.tunnels.iter().find_map(|tunnel| next_hop(host, tunnel, None));
-                desired.add_site(host, site, peer, first_up);
+                desired.add_site(host, site, peer, choice, first_up);
             }
             Reach::Paths(paths) => {
                 let active = choice.active_path.and_then(|index| paths.get(index));
-                desired.add_site(host, site, peer, active.and_then(|path| next_hop(host, &path.device, path.gateway)));
+                let hop = active.and_then(|path| next_hop(host, &path.device, path.gateway));
+                desired.add_site(host, site, peer, choice, hop);
             }
             Reach::HostRoutes { .. } => desired.add_learned(host, choice),
         }
@@ -57,7 +60,7 @@ pub fn desired(host: &Host<'_>, choices: &RouteChoices) -> DesiredRoutes {
 
 impl DesiredRoutes {
     /// Routes all of a peer's addresses over `hop`. Without one, they are unreachable.
-    fn add_site(&mut self, host: &Host<'_>, site: &Site, peer: &Peer, hop: Option<NextHop>) {
+    fn add_site(&mut self, host: &Host<'_>, site: &Site, peer: &Peer, choice: &RouteChoice, hop: Option<NextHop>) {
         let (untranslated, withheld) = host.routed_ranges(site);
         self.warnings.extend(withheld.iter().map(ToString::to_string));
         for &range in &untranslated {
@@ -69,9 +72,24 @@ impl DesiredRoutes {
         let ipv4_source = own_addresses.iter().copied().find(IpAddr::is_ipv4);
         // Over a single tunnel, IPv6 keeps the tunnel's own address as its source, which any far end can answer.
         let ipv6_source = own_addresses.iter().copied().find(IpAddr::is_ipv6).filter(|_| peer.replicated);
+        let [ipv4_hop, ipv6_hop] =
+            [IpVersion::V4, IpVersion::V6].map(|version| host.with_gateway(hop, peer, choice, version));
+        let offloaded: Vec<_> = offload_routes(host).filter(|(_, theirs)| theirs.link == hop.link).collect();
         let pools = site.pools().filter(|_| host.intent.translates).map(IpNet::V4);
         for destination in pools.chain(untranslated) {
-            self.add(destination, hop, if destination.addr().is_ipv6() { ipv6_source } else { ipv4_source });
+            let (found, source) =
+                if destination.addr().is_ipv6() { (ipv6_hop, ipv6_source) } else { (ipv4_hop, ipv4_source) };
+            if found.is_none() {
+                self.warnings.push(no_gateway(host, site, hop, destination));
+            }
+            // Without a gateway, the route still works where the far end answers ARP for all of its addresses.
+            self.add(destination, found.unwrap_or(hop), source);
+            if source.is_some() {
+                // OpenVPN's routes lack the source address, and their gateway tells it which client is meant. So each
+                // gets a copy that has both, and wins.
+                let rivals = offloaded.iter().filter(|(route, _)| destination.contains(&route.destination));
+                self.routes.extend(rivals.map(|&(route, _)| Route { metric: OFFLOAD_METRIC - 1, source, ..route }));
+            }
         }
     }
 
@@ -97,6 +115,22 @@ impl DesiredRoutes {
     fn add_fallback(&mut self, destination: IpNet) {
         self.routes.insert(Route { destination, metric: FALLBACK_METRIC, kind: RouteKind::Unreachable, source: None });
     }
+}
+
+/// Other programs' routes into a tunnel that look like those of OpenVPN's data channel offload, with their next hops.
+pub fn offload_routes<'a>(host: &'a Host<'_>) -> impl Iterator<Item = (Route, NextHop)> + 'a {
+    let routes = host.network.foreign_routes.iter();
+    let routes = routes.filter(|route| route.metric == OFFLOAD_METRIC && route.source.is_none());
+    routes.filter_map(|route| Some((*route, route.next_hop().filter(|&hop| host.is_tunnel(hop))?)))
+}
+
+fn no_gateway(host: &Host<'_>, site: &Site, hop: NextHop, destination: IpNet) -> String {
+    let (device, site) = (host.network.name_of(hop.link), &site.name);
+    let address = if destination.addr().is_ipv6() { "IPv6 address" } else { "address" };
+    format!(
+        "the routes over {device} need the {site} end's {address} as their next hop, and it is not known yet; \
+         run twinat at both ends, or give that address with --peer"
+    )
 }
 
 /// `None` while the device is missing or switched off, since it can hold no route then.

@@ -1,13 +1,13 @@
 //! What the checks have to go by.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::IpNet;
 use nat_core::SiteId;
 use twinat_netlink::route::{Link, LinkIndex, Network, Rtnl};
 
-use crate::intent::{Classifier, EssentialAddress, Host, Intent, Reach, Site};
+use crate::intent::{Classifier, EssentialAddress, Host, Intent, Reach, Site, address_at};
 use crate::status::Status;
 use crate::text::few;
 
@@ -83,10 +83,7 @@ impl<'a> Context<'a> {
 
     /// An address early in the range that is not this host's.
     pub fn sample_address(&self, range: IpNet) -> IpAddr {
-        let at = |offset: u32| match range.network() {
-            IpAddr::V4(first) => IpAddr::from(Ipv4Addr::from_bits(first.to_bits() | offset)),
-            IpAddr::V6(first) => Ipv6Addr::from_bits(first.to_bits() | u128::from(offset)).into(),
-        };
+        let at = |offset| address_at(range, offset);
         let is_another_host =
             |address: &IpAddr| range.contains(address) && self.network.local_addresses().all(|own| own != *address);
         (1..=4).map(at).find(is_another_host).unwrap_or(range.network())

@@ -10,17 +10,20 @@ use super::check::{Findings, Grade, shell_quoted};
 use super::context::Context;
 use super::rules::REAPPLY;
 use crate::dataplane;
+use crate::dataplane::routes::{OFFLOAD_METRIC, offload_routes};
 use crate::intent::{RouteChoices, RouteOwner, Site};
 use crate::text::few;
 
 /// No more ranges are looked up in the kernel's routes.
 const MAX_LOOKUPS: usize = 256;
+/// No more of OpenVPN's own routes are named.
+const MAX_OFFLOAD_ROUTES: usize = 8;
 
 pub fn routes(context: &Context<'_>, rtnl: &mut Rtnl) -> Findings {
     let network = context.network;
     let mut findings = Findings::default();
     let present: BTreeSet<_> = network.own_routes.iter().copied().collect();
-    // Which path is in use, and which addresses are learned, is the agent's choice. Any such choice is right.
+    // Which path or gateway is in use, and which addresses are learned, is the agent's choice. Any such choice is right.
     let choices: RouteChoices = context.intent.peers().map(|(site, peer)| (site.id, peer.choice_in(network))).collect();
     let desired = dataplane::routes::desired(&context.host, &choices);
     for route in desired.routes.difference(&present) {
@@ -50,9 +53,33 @@ pub fn routes(context: &Context<'_>, rtnl: &mut Rtnl) -> Findings {
             };
             findings.fail(detail, routing_remedy(context, range, tunnel, &present, &desired.routes));
         }
+        check_offload(context, &ranges, &desired.routes, &mut findings);
         ranges
     };
     findings.or_ok(format!("{summary}, and the tunnel leads to {}", few(destinations)))
+}
+
+/// Names the routes that OpenVPN adds under data channel offload, and says whose route wins.
+fn check_offload(context: &Context<'_>, ranges: &[IpNet], desired: &BTreeSet<Route>, findings: &mut Findings) {
+    const REMEDY: &str =
+        "add disable-dco to OpenVPN's config, as `twinat plan -o openvpn` prints it, and restart OpenVPN";
+    let is_to_a_peer = |route: &Route| {
+        ranges.iter().any(|range| range.contains(&route.destination) || route.destination.contains(range))
+    };
+    let offloaded = offload_routes(&context.host).map(|(route, _)| route).filter(is_to_a_peer);
+    for route in offloaded.take(MAX_OFFLOAD_ROUTES) {
+        let beats_it = |ours: &Route| ours.destination == route.destination && ours.metric < route.metric;
+        let (grade, result) = if context.network.own_routes.iter().any(beats_it) {
+            (Grade::Warn, "is beaten by twinat's copy, which adds the source address")
+        } else if desired.iter().any(beats_it) {
+            (Grade::Fail, "wins over twinat's, so connections get a wrong source address")
+        } else {
+            (Grade::Warn, "wins")
+        };
+        let route = context.network.describe(&route);
+        let detail = format!("the route {route} metric {OFFLOAD_METRIC}, as OpenVPN adds it with DCO, {result}");
+        findings.add(grade, detail, REMEDY);
+    }
 }
 
 /// This end routes single addresses of its callers, which only a probe or a path controller can tell it. Returns the
@@ -104,7 +131,7 @@ fn routing_remedy(
 
 pub fn pools(context: &Context<'_>) -> Findings {
     let mut findings = Findings::default();
-    for conflict in context.host.pool_conflicts() {
+    for conflict in context.host.pool_faults().into_iter().chain(context.host.pool_warnings()) {
         findings.add_message(Grade::Fail, &conflict, "move the pool on both ends with --pool");
     }
     findings.or_ok(format!(

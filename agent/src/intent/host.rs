@@ -10,6 +10,9 @@ use twinat_netlink::route::{Address, Link, Network, NextHop, Route};
 use super::model::Intent;
 use super::site::Site;
 
+/// No more conflicts with the pools are reported.
+const MAX_CONFLICTS: usize = 16;
+
 /// The Intent, applied to the namespace as it is now.
 pub struct Host<'a> {
     pub intent: &'a Intent,
@@ -103,21 +106,68 @@ impl<'a> Host<'a> {
         Some(mapping.alias.network() | own & mapping.real.hostmask())
     }
 
-    /// Signs that something else uses a pool: a local address in it, or a foreign route that bypasses the tunnel.
-    /// Each is a warning with its remedy.
-    pub fn pool_conflicts(&self) -> Vec<String> {
-        const MAX_REPORTED: usize = 16;
+    /// The addresses that this host needs outside the tunnel, and that lie in a pool. The pools' routes and guards would
+    /// cut the host off from them. Each comes with its remedy.
+    pub fn pool_faults(&self) -> Vec<String> {
         let network = self.network;
-        let addresses = network.addresses.iter().filter_map(|address| {
+        let on_uplinks = network.addresses.iter().filter(|address| self.is_on_uplink(address));
+        let on_uplinks = on_uplinks.filter_map(|address| {
             let device = network.name_of(address.link);
-            self.pool_conflict(address.net.addr().into(), format_args!("the address {} on {device}", address.net))
+            let peer = |peer: IpAddr| self.pool_conflict(peer.into(), format_args!("the peer {peer} of {device}"));
+            self.address_conflict(address).or_else(|| address.peer.and_then(peer))
+        });
+        let is_remote = |address| network.local_addresses().all(|own| own != address);
+        let remote = self.essential.iter().filter_map(|essential @ &EssentialAddress { address, role }| {
+            let conflict = self.pool_conflict(address.into(), format_args!("{role} {address}"))?;
+            (is_remote(address) && !self.is_a_callees_resolver(essential)).then_some(conflict)
+        });
+        let faults = on_uplinks.chain(remote).map(|conflict| format!("this host would be cut off: {conflict}"));
+        faults.take(MAX_CONFLICTS).collect()
+    }
+
+    /// Lesser signs that something else uses a pool: any other local address in it, a subnet around it, or a foreign
+    /// route that bypasses the tunnel. Each comes with its remedy.
+    pub fn pool_warnings(&self) -> Vec<String> {
+        let network = self.network;
+        let addresses = network.addresses.iter().filter_map(|address| match self.is_on_uplink(address) {
+            true => self.subnet_conflict(address),
+            false => self.address_conflict(address),
         });
         let bypassing =
             network.foreign_routes.iter().filter(|route| !route.next_hop().is_some_and(|hop| self.is_tunnel(hop)));
         let routes = bypassing.filter_map(|route| {
             self.pool_conflict(route.destination, format_args!("the route {}", network.describe(route)))
         });
-        addresses.chain(routes).take(MAX_REPORTED).collect()
+        addresses.chain(routes).take(MAX_CONFLICTS).collect()
+    }
+
+    /// Whether its device is switched on, and is no tunnel.
+    fn is_on_uplink(&self, address: &Address) -> bool {
+        self.network.link(address.link).is_some_and(|link| link.up && !self.intent.is_tunnel(&link.name))
+    }
+
+    /// A host may resolve names at a callee, by an alias. Only in 240.0.0.0/4, which ordinary networks do not use, is
+    /// such an address clearly meant as one.
+    fn is_a_callees_resolver(&self, &EssentialAddress { address, role }: &EssentialAddress) -> bool {
+        let IpAddr::V4(address) = address else { return false };
+        let mut mappings = self.intent.callees().flat_map(Site::mappings);
+        role == EssentialAddress::RESOLVER
+            && self.intent.is_outbound()
+            && address.octets()[0] >= 240
+            && mappings.any(|mapping| mapping.alias.contains(&address))
+    }
+
+    fn address_conflict(&self, address: &Address) -> Option<String> {
+        let device = self.network.name_of(address.link);
+        self.pool_conflict(address.net.addr().into(), format_args!("the address {} on {device}", address.net))
+    }
+
+    /// A pool that takes a part of the address's subnet, and not the address itself.
+    fn subnet_conflict(&self, address: &Address) -> Option<String> {
+        let mut pools = self.intent.classes().map(|class| IpNet::V4(class.pool));
+        let pool = pools.find(|pool| address.net.contains(pool) && !pool.contains(&address.net.addr()))?;
+        let device = self.network.name_of(address.link);
+        self.pool_conflict(pool, format_args!("a part of the subnet {} on {device}", address.net.trunc()))
     }
 
     fn pool_conflict(&self, net: IpNet, what: fmt::Arguments<'_>) -> Option<String> {
@@ -127,6 +177,11 @@ impl<'a> Host<'a> {
             "{what} lies in {pool}, the pool of {name} aliases; move that on both ends with --pool {name}=CIDR"
         ))
     }
+}
+
+impl EssentialAddress {
+    /// The role of a name server.
+    pub const RESOLVER: &'static str = "the resolver";
 }
 
 impl fmt::Display for Withheld {

@@ -6,6 +6,7 @@
 mod address_set;
 mod changes;
 mod classifier;
+mod gateway;
 mod host;
 mod marks;
 mod model;
@@ -15,6 +16,7 @@ mod site;
 pub use address_set::AddressSet;
 pub use changes::{AliasChanges, AliasPair};
 pub use classifier::{Classifier, Crossing, FlowAction};
+pub use gateway::{address_at, is_host_of};
 pub use host::{EssentialAddress, Host, Withheld};
 pub use marks::{CUT_MARK, DOCTOR_MARK, PROXY_MARK, STALE_MARK, TUNNEL_MARK};
 pub use model::{Access, Description, Encapsulation, Intent, Proxy, RouteOwner, Warning};

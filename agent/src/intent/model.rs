@@ -186,9 +186,14 @@ impl Intent {
         matches!(peer.reach, Reach::HostRoutes { .. }) && self.route_owner == RouteOwner::Agent
     }
 
-    /// The IP versions that this namespace must forward. It routes for its peers only where they are the callers.
+    /// The IP versions that this namespace is to forward. A callee always routes for its peers. A caller may serve only
+    /// its own host, so it routes for its site just where the agent is told to turn forwarding on.
     pub fn forwarded_versions(&self) -> impl Iterator<Item = IpVersion> + '_ {
-        IpVersion::ALL.into_iter().filter(|&version| !self.is_outbound() && self.local().has_version(version))
+        let is_forwarded = |&version: &IpVersion| {
+            let is_wanted = || self.may_enable_forwarding && self.callees().any(|site| site.has_version(version));
+            self.local().has_version(version) && (!self.is_outbound() || is_wanted())
+        };
+        IpVersion::ALL.into_iter().filter(is_forwarded)
     }
 
     /// Whether any site has an IPv6 range.

@@ -1,6 +1,6 @@
 //! A peer is another site, as this namespace reaches it and talks to its agent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -64,7 +64,7 @@ pub struct Probing {
 /// Where the peer's agent is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PeerAddresses {
-    /// At the paths' gateways, or else at a likely address on the tunnel's transfer network.
+    /// At the paths' gateways, or else somewhere on the tunnel's subnet.
     Guess,
     At(Vec<IpAddr>),
     /// It has no agent.
@@ -85,6 +85,8 @@ pub struct RouteChoice {
     pub active_path: Option<usize>,
     /// For [`Reach::HostRoutes`], the next hop for each address.
     pub learned: BTreeMap<IpAddr, NextHop>,
+    /// For a shared link on which no path names a gateway, the peer's addresses there. At most one is in each subnet.
+    pub gateways: BTreeSet<IpAddr>,
 }
 
 pub type RouteChoices = BTreeMap<SiteId, RouteChoice>;
@@ -101,13 +103,16 @@ impl Peer {
     pub fn choice_in(&self, network: &Network) -> RouteChoice {
         let path_of = |hop: NextHop| {
             let device = network.name_of(hop.link);
-            self.paths().iter().position(|path| path.device.matches(device) && path.gateway == hop.gateway)
+            let with =
+                |gateway| self.paths().iter().position(|path| path.device.matches(device) && path.gateway == gateway);
+            with(hop.gateway).or_else(|| with(None).filter(|_| !self.replicated))
         };
         let host_routes =
             network.own_routes.iter().filter(|route| route.destination == route.destination.addr().into());
         RouteChoice {
             active_path: network.own_routes.iter().filter_map(Route::next_hop).find_map(path_of),
             learned: host_routes.filter_map(|route| Some((route.destination.addr(), route.next_hop()?))).collect(),
+            gateways: network.own_routes.iter().filter_map(|route| route.next_hop()?.gateway).collect(),
         }
     }
 }

@@ -11,6 +11,7 @@ use nat_core::SiteId;
 use twinat_netlink::route::LinkIndex;
 
 use super::error::Error;
+use super::gateways::Gateways;
 use super::hold::Hold;
 use super::responder::Responder;
 use super::session::{MAX_DATAGRAMS, Session, SessionReport, SessionStart};
@@ -24,6 +25,7 @@ pub(super) struct InboundSession {
     port: u16,
     sockets: Vec<DatagramSocket>,
     responder: Responder,
+    gateways: Gateways,
     /// `None` without sockets, since no probe could end it.
     hold: Option<Hold>,
     own_pools: Vec<Ipv4Net>,
@@ -44,6 +46,7 @@ impl InboundSession {
             port,
             sockets: Vec::new(),
             responder,
+            gateways: Gateways::new(choice.gateways, now),
             hold: None,
             own_pools: intent.local().pools().collect(),
             tunnels: BTreeMap::new(),
@@ -73,6 +76,7 @@ impl Session for InboundSession {
 
     fn observe(&mut self, host: &Host<'_>, _now: Instant) {
         self.tunnels = host.tunnels().map(|link| (link.index, link.name.clone())).collect();
+        self.gateways.observe(host, &host.intent.peers[&self.peer]);
     }
 
     fn sockets(&self) -> Vec<BorrowedFd<'_>> {
@@ -101,12 +105,13 @@ impl Session for InboundSession {
         if let Some(hold) = &mut self.hold {
             hold.expire(now);
         }
+        self.gateways.follow(|| self.responder.report().peers, now);
     }
 
     fn route_choice(&self) -> RouteChoice {
         let mut learned = self.responder.learned();
         learned.retain(|_, hop| self.tunnels.contains_key(&hop.link));
-        RouteChoice { active_path: None, learned }
+        RouteChoice { active_path: None, learned, gateways: self.gateways.chosen() }
     }
 
     fn refused(&self, _now: Instant) -> Vec<Ipv4Net> {

@@ -1,5 +1,6 @@
 //! The session with a peer that this site calls: the prober and the path selector, and their sockets.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -11,12 +12,14 @@ use tracing::{info, warn};
 use twinat_netlink::route::LinkIndex;
 
 use super::error::Error;
+use super::gateways::Gateways;
 use super::paths::{PathSelector, Pinger, Switch};
 use super::prober::Prober;
+use super::search::Search;
 use super::session::{MAX_DATAGRAMS, Session, SessionReport, SessionStart};
 use super::socket::{DatagramSocket, Envelope};
-use super::targets::probe_targets;
-use super::wire::{MAX_BYTES, Reply};
+use super::targets::{ProbeTarget, probe_targets, search_candidates};
+use super::wire::{MAX_BYTES, Probe, Reply};
 use crate::intent::{Host, Intent, MAX_PATHS, Path, Peer, RouteChoice};
 
 /// More packets in one interval than the answers to every echo and probe, and their neighbour discovery, add up to.
@@ -28,6 +31,13 @@ pub(super) struct OutboundSession {
     address_plan: AddressPlan,
     sockets: Vec<DatagramSocket>,
     prober: Prober,
+    /// The addresses that are probed even if no agent has ever answered there.
+    likely_targets: Vec<ProbeTarget>,
+    search: Search,
+    /// This host's addresses as they appear in the tunnel.
+    own_addresses: Vec<IpAddr>,
+    shared_links: Vec<LinkIndex>,
+    gateways: Gateways,
     selector: PathSelector,
     /// One for each path that has a gateway.
     pingers: Vec<Option<Pinger>>,
@@ -45,15 +55,16 @@ struct TrafficSample {
     at: Instant,
 }
 
-/// Stands in for [`OutboundSession`] where nothing will be sent. It keeps the path that the routes take, or else takes
-/// the first that is up. It refuses no alias, since no probe would ever lift that.
+/// Stands in for [`OutboundSession`] where nothing will be sent. It keeps the path and the gateways that the routes
+/// take, or else takes the first path that is up. It refuses no alias, since no probe would ever lift that.
 pub(super) struct OfflineSession {
     peer: SiteId,
     active_path: Option<usize>,
+    gateways: BTreeSet<IpAddr>,
 }
 
 impl OutboundSession {
-    /// It carries on with the path and the refusals of an earlier agent.
+    /// It carries on with the path, the gateways and the refusals of an earlier agent.
     pub fn open(SessionStart { intent, peer: id, choice, refused, now }: SessionStart<'_>) -> Result<Self, Error> {
         let peer = &intent.peers[&id];
         let mut selector = PathSelector::new(peer.paths(), peer.echoes, now);
@@ -66,6 +77,11 @@ impl OutboundSession {
             address_plan: intent.address_plan(),
             sockets: DatagramSocket::udp(0).map_err(Error::ProbeSocket)?,
             prober: Prober::new(intent.clone(), id, refused.into(), now),
+            likely_targets: Vec::new(),
+            search: Search::new(choice.gateways.iter().copied(), now),
+            own_addresses: Vec::new(),
+            shared_links: Vec::new(),
+            gateways: Gateways::new(choice.gateways, now),
             selector,
             pingers: open_pingers(peer.paths())?,
             links: vec![None; peer.paths().len()],
@@ -79,13 +95,46 @@ impl OutboundSession {
 
     fn read_replies(&mut self, now: Instant) {
         let mut buffer = [0; MAX_BYTES];
+        let mut has_found_an_agent = false;
         for socket in &self.sockets {
             for _ in 0..MAX_DATAGRAMS {
                 let Some((bytes, envelope)) = socket.receive(&mut buffer) else { break };
                 if let Some(reply) = Reply::parse(bytes) {
+                    has_found_an_agent |= self.search.receive(envelope.remote.ip(), envelope.link, reply.nonce);
                     self.prober.receive(envelope.remote.ip(), envelope.link, reply, now);
                 }
             }
+        }
+        if has_found_an_agent {
+            self.update_targets(now);
+        }
+        self.gateways.follow(|| self.prober.report(now).peers, now);
+    }
+
+    fn update_targets(&mut self, now: Instant) {
+        let targets: BTreeSet<_> = self.likely_targets.iter().copied().chain(self.search.found()).collect();
+        self.prober.set_targets(&Vec::from_iter(targets), self.own_addresses.clone(), now);
+    }
+
+    /// Searches each device on which no agent answers. A shared link needs a gateway for each IP version, so there an
+    /// answer counts for its own version only.
+    fn send_search_probes(&mut self, now: Instant) {
+        let is_wanted = |candidate: &ProbeTarget| {
+            let is_shared = self.shared_links.contains(&candidate.link);
+            !self.prober.answering(now).any(|(address, link)| {
+                link == candidate.link && (!is_shared || address.is_ipv6() == candidate.address.is_ipv6())
+            })
+        };
+        for ProbeTarget { address, link, .. } in self.search.poll(is_wanted, now) {
+            self.send_probe(address, link, &self.prober.search_probe(self.search.nonce()));
+        }
+    }
+
+    /// A probe that cannot be sent shows as silence.
+    fn send_probe(&self, address: IpAddr, link: LinkIndex, probe: &Probe) {
+        let remote = SocketAddr::new(address, self.peer().probing.port);
+        if let Some(socket) = self.sockets.iter().find(|socket| socket.is_ipv6() == address.is_ipv6()) {
+            _ = socket.send(&probe.encode(), Envelope { remote, local: None, link });
         }
     }
 
@@ -162,8 +211,12 @@ impl Session for OutboundSession {
             self.links[index] = link.map(|link| link.index);
             self.selector.set_carrier(index, link.is_some_and(|link| link.running));
         }
-        let own_addresses = host.caller_addresses().into_iter().map(|own| self.own_address_in_tunnel(own)).collect();
-        self.prober.set_targets(&probe_targets(host, peer), own_addresses, now);
+        self.own_addresses = host.caller_addresses().into_iter().map(|own| self.own_address_in_tunnel(own)).collect();
+        self.shared_links = host.tunnels().filter(|link| link.uses_arp).map(|link| link.index).collect();
+        self.gateways.observe(host, peer);
+        self.likely_targets = probe_targets(host, peer);
+        self.search.set_candidates(search_candidates(host, peer), now);
+        self.update_targets(now);
         self.select_path(now);
     }
 
@@ -173,7 +226,7 @@ impl Session for OutboundSession {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.selector.deadline().into_iter().chain(self.prober.deadline()).min()
+        [self.selector.deadline(), self.prober.deadline(), self.search.deadline()].into_iter().flatten().min()
     }
 
     fn poll(&mut self, _: Option<&str>, received_packets: &mut dyn FnMut(LinkIndex) -> Option<u64>, now: Instant) {
@@ -185,18 +238,14 @@ impl Session for OutboundSession {
     }
 
     fn announce(&mut self, now: Instant) {
-        let port = self.peer().probing.port;
         while let Some((address, link, probe)) = self.prober.poll(now) {
-            if let Some(socket) = self.sockets.iter().find(|socket| socket.is_ipv6() == address.is_ipv6()) {
-                // A probe that cannot be sent shows as silence.
-                _ = socket
-                    .send(&probe.encode(), Envelope { remote: SocketAddr::new(address, port), local: None, link });
-            }
+            self.send_probe(address, link, &probe);
         }
+        self.send_search_probes(now);
     }
 
     fn route_choice(&self) -> RouteChoice {
-        RouteChoice { active_path: self.selector.active(), ..RouteChoice::default() }
+        RouteChoice { active_path: self.selector.active(), gateways: self.gateways.chosen(), ..RouteChoice::default() }
     }
 
     fn refused(&self, now: Instant) -> Vec<Ipv4Net> {
@@ -210,7 +259,7 @@ impl Session for OutboundSession {
 
 impl OfflineSession {
     pub fn new(start: SessionStart<'_>) -> Self {
-        OfflineSession { peer: start.peer, active_path: start.choice.active_path }
+        OfflineSession { peer: start.peer, active_path: start.choice.active_path, gateways: start.choice.gateways }
     }
 }
 
@@ -237,7 +286,7 @@ impl Session for OfflineSession {
     fn poll(&mut self, _: Option<&str>, _: &mut dyn FnMut(LinkIndex) -> Option<u64>, _: Instant) {}
 
     fn route_choice(&self) -> RouteChoice {
-        RouteChoice { active_path: self.active_path, ..RouteChoice::default() }
+        RouteChoice { active_path: self.active_path, gateways: self.gateways.clone(), ..RouteChoice::default() }
     }
 
     fn report(&self, _: Instant) -> SessionReport {

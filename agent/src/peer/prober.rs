@@ -161,6 +161,26 @@ impl Prober {
         Some((address, link, probe))
     }
 
+    /// A probe that only asks whether an agent is there. It teaches that agent no route.
+    pub(super) fn search_probe(&self, nonce: u64) -> Probe {
+        Probe {
+            nonce,
+            plan: self.ours.id,
+            translates: self.ours.translates,
+            instance: self.instance,
+            sequence: self.sequence,
+            active: false,
+            page: None,
+            agreement: None,
+            addresses: Vec::new(),
+        }
+    }
+
+    /// The addresses at which an agent answers, with their devices.
+    pub(super) fn answering(&self, now: Instant) -> impl Iterator<Item = (IpAddr, LinkIndex)> + '_ {
+        self.remotes.iter().filter(move |(_, remote)| remote.replied_within(SILENCE, now)).map(|(&key, _)| key)
+    }
+
     /// A reply counts once, and only from where its probe went.
     pub fn receive(&mut self, address: IpAddr, link: LinkIndex, reply: Reply, now: Instant) {
         let site = self.intent.site(self.peer);

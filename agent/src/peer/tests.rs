@@ -7,17 +7,19 @@ use std::time::{Duration, Instant};
 use ipnet::Ipv4Net;
 use nat_core::{Alias, PlanId, SiteId};
 
-use twinat_netlink::route::{Address, Link, LinkIndex, Network};
+use twinat_netlink::route::{Address, Link, LinkIndex, Network, NextHop, Route, RouteKind};
 
 use super::compare::{PlanSummary, compare};
+use super::gateways::Gateways;
 use super::responder::MAX_LEARNED;
-use super::targets::probe_targets;
-use super::timing::INTERVAL;
+use super::search::{BATCH, LONGEST_PAUSE, Search};
+use super::targets::{probe_targets, search_candidates};
+use super::timing::{INTERVAL, SILENCE};
 use super::wire::{self, Agreement, Conflict, Page, Pair, Probe, Reply};
 use super::{ProbeTarget, Prober, Responder};
 use crate::intent::{Host, Intent};
 use crate::profile::testing::intent;
-use crate::status::PeerState;
+use crate::status::{PeerEnd, PeerState};
 
 const CALLER: SiteId = SiteId(0);
 const CALLEE: SiteId = SiteId(1);
@@ -302,9 +304,7 @@ fn only_seed_addresses_are_learned_from_the_newest_active_probe_and_only_so_many
 #[test]
 fn probes_go_to_the_likely_peers_of_a_tunnel_and_nowhere_else() {
     let guess = |entries: &str, device: &str, own: &str, peer: Option<&str>| {
-        let link = Link { index: TUNNEL, name: device.into(), up: true, ..Link::default() };
-        let own = Address { link: TUNNEL, net: own.parse().unwrap(), peer: peer.map(ip), usable: true };
-        let network = Network { links: vec![link], addresses: vec![own], ..Network::default() };
+        let network = network(device, own, peer);
         let intent = intent(entries);
         probe_targets(&Host::new(&intent, &network, &[]), &intent.peers[&CALLEE])
             .iter()
@@ -312,9 +312,11 @@ fn probes_go_to_the_likely_peers_of_a_tunnel_and_nowhere_else() {
             .collect::<Vec<_>>()
             .join(" ")
     };
-    assert_eq!(guess("", "tun0", "fd00::1/96", None), "fd00::1000 fd00::1001 fd00::1002 fd00::1003");
+    assert_eq!(guess("", "tun0", "fd00::1/96", None), "fd00::2 fd00::1000 fd00::1001 fd00::1002 fd00::1003");
     assert_eq!(guess("", "tun0", "10.8.0.2/29", None), "10.8.0.1 10.8.0.3 10.8.0.4 10.8.0.5");
     assert_eq!(guess("", "tun0", "10.8.0.1/32", Some("10.8.0.2")), "10.8.0.2 10.8.0.6 10.8.0.10 10.8.0.14");
+    assert_eq!(guess("", "tun0", "10.9.0.1/32", Some("10.9.0.2")), "10.9.0.2", "no subnet is routed there");
+    assert_eq!(guess("", "tun0", "fd00::1/127", None), "fd00::");
     assert_eq!(guess("", "tun0", "10.8.0.2/32", Some("10.8.0.1")), "10.8.0.1");
     assert_eq!(guess("topology: ha, compat: vpn2", "bond0", "fd00::a:7/104", None), "fd00::b:0 fd00::b:1");
     assert_eq!(guess("path: tun0@fd00::9", "tun0", "fd00::1/96", None), "fd00::9");
@@ -322,6 +324,81 @@ fn probes_go_to_the_likely_peers_of_a_tunnel_and_nowhere_else() {
     assert_eq!(guess("peer: 192.0.2.1", "eth0", "192.0.2.2/24", None), "");
     assert_eq!(guess("peer: none", "tun0", "fd00::1/96", None), "");
     assert_eq!(guess("", "tun0", "fe80::1/64", None), "");
+}
+
+#[test]
+fn the_search_stays_in_the_tunnels_subnet_and_out_of_vpn2s() {
+    let search = |entries: &str, own: &str, peer: Option<&str>| {
+        let (intent, network) = (intent(entries), network("tun0", own, peer));
+        let candidates = search_candidates(&Host::new(&intent, &network, &[]), &intent.peers[&CALLEE]);
+        candidates.first().zip(candidates.last()).map(|(first, last)| format!("{}-{}", first.address, last.address))
+    };
+    assert_eq!(search("", "10.8.0.1/25", None).unwrap(), "10.8.0.2-10.8.0.126");
+    assert_eq!(search("", "10.8.7.9/8", None).unwrap(), "10.8.7.0-10.8.7.255");
+    assert_eq!(search("", "10.8.0.1/32", Some("10.8.0.2")).unwrap(), "10.8.0.2-10.8.0.254");
+    assert_eq!(search("", "fd00::1/96", None).unwrap(), "fd00::2-fd00::ff");
+    assert_eq!(search("", "10.9.0.1/32", Some("10.9.0.2")), None);
+    assert_eq!(search("", "fd8f:6d53:b97a:1::1/96", None), None);
+    for entries in ["transfer-network: fd00::/96", "peer: none", "peer: fd00::9", "path: tun0@fd00::9"] {
+        assert_eq!(search(entries, "fd00::1/96", None), None, "{entries}");
+    }
+}
+
+#[test]
+fn a_search_that_finds_nobody_is_bounded_and_slows_down() {
+    let start = Instant::now();
+    let candidate = |address: Ipv4Addr| ProbeTarget { address: address.into(), link: TUNNEL, path: None };
+    let mut search = Search::new([], start);
+    search.set_candidates(net("192.168.0.0/24").hosts().map(candidate).collect(), start);
+    let (mut now, mut pauses, mut probes) = (start, Vec::new(), 0);
+    for _ in 0..40 {
+        let due = search.deadline().unwrap();
+        pauses.push(due - std::mem::replace(&mut now, due));
+        let batch = search.poll(|_| true, now);
+        assert!(batch.len() <= BATCH && search.poll(|_| true, now).is_empty());
+        probes += batch.len();
+    }
+    assert_eq!(probes, 10 * 254);
+    assert_eq!(pauses[36..], [LONGEST_PAUSE, INTERVAL, INTERVAL, INTERVAL]);
+
+    let nonce = search.nonce();
+    assert!(!search.receive(SHOOT, TUNNEL, !nonce) && !search.receive(ip("192.0.2.1"), TUNNEL, nonce));
+    assert!(search.receive(SHOOT, TUNNEL, nonce) && !search.receive(SHOOT, TUNNEL, nonce));
+    assert_eq!(search.found().map(|target| target.address).collect::<Vec<_>>(), [SHOOT]);
+    assert_eq!(search.poll(|_| false, now + LONGEST_PAUSE), []);
+}
+
+#[test]
+fn a_gateway_stays_until_it_is_silent_and_another_is_heard() {
+    let (start, intent, other) = (Instant::now(), intent("tunnel: tap0"), ip("192.168.0.9"));
+    let mut gateways = Gateways::new([SHOOT].into(), start);
+    gateways.observe(&Host::new(&intent, &network("tap0", "192.168.0.1/24", None), &[]), &intent.peers[&CALLEE]);
+    let agent = |&address: &IpAddr| PeerEnd {
+        address,
+        state: PeerState::Agree,
+        plan_id: String::new(),
+        translate: true,
+        unready: None,
+        conflicts: Vec::new(),
+    };
+    let mut after = |heard: &[IpAddr], now| {
+        gateways.follow(|| heard.iter().map(agent).collect(), now);
+        Vec::from_iter(gateways.chosen())
+    };
+    assert_eq!(after(&[other], start), [SHOOT]);
+    assert_eq!(after(&[other, SHOOT], start + SILENCE), [SHOOT]);
+    assert_eq!(after(&[], start + SILENCE), [SHOOT]);
+    assert_eq!(after(&[ip("192.0.2.1")], start + SILENCE), [SHOOT]);
+    assert_eq!(after(&[other], start + SILENCE), [other]);
+}
+
+/// One device with one address. 10.8.0.0/24 is routed over it, as at a server under `topology net30`.
+fn network(device: &str, own: &str, peer: Option<&str>) -> Network {
+    let link = Link { index: TUNNEL, name: device.into(), up: true, uses_arp: device == "tap0", ..Link::default() };
+    let own = Address { link: TUNNEL, net: own.parse().unwrap(), peer: peer.map(ip), usable: true };
+    let kind = RouteKind::Via(NextHop { link: TUNNEL, gateway: own.peer });
+    let route = Route { destination: net("10.8.0.0/24").into(), metric: 0, kind, source: None };
+    Network { links: vec![link], addresses: vec![own], foreign_routes: vec![route], ..Network::default() }
 }
 
 /// A seed end with a path to each address. The first is active.

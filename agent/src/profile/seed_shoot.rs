@@ -11,8 +11,6 @@ use crate::intent::{
     Access, AddressClass, Description, Encapsulation, Intent, Peer, Proxy, Reach, RouteOwner, Site, Warning,
 };
 
-/// The addresses that gardener/vpn2 gives its tunnel devices.
-const TRANSFER_NETWORK: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfd8f, 0x6d53, 0xb97a, 1, 0, 0, 0, 0), 96);
 /// What a control plane dials: kubelets on nodes, and webhooks elsewhere.
 const KUBELET_PORT: u16 = 10_250;
 const HTTPS_PORT: u16 = 443;
@@ -33,7 +31,7 @@ pub fn intent(shared: &SharedSettings, end: &EndSettings, peer: &PeerSettings, d
     let other_end = Peer {
         reach,
         replicated,
-        transfer_addresses: transfer_addresses(TRANSFER_NETWORK, end.side.other(), replicated),
+        transfer_addresses: transfer_addresses(peer.transfer_network, end.side.other(), replicated),
         echoes: peer.echoes,
         probing: peer.probing.clone(),
     };
@@ -45,7 +43,7 @@ pub fn intent(shared: &SharedSettings, end: &EndSettings, peer: &PeerSettings, d
         translates: plan.translates(),
         plan_id: plan.id(),
         tunnels: end.tunnels.clone(),
-        transfer_network: TRANSFER_NETWORK,
+        transfer_network: peer.transfer_network,
         encapsulation: encapsulation(shared, end),
         mss: end.mss,
         fragment_rate: end.fragment_rate,

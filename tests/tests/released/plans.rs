@@ -26,23 +26,32 @@ fn settings_keep_their_aliases_and_their_plan_id() {
 #[test]
 fn settings_keep_their_openvpn_lines_and_their_config_file() {
     let formats = ["-o openvpn", "-o config", "-o config --pin"];
-    printed_for_each_end(&formats, without_comments).assert_as_released("openvpn-and-config.txt");
+    printed_for_each_end(&formats, released_lines).assert_as_released("openvpn-and-config.txt");
 }
 
 /// Unlike the others, this is no promise to users. It shows that a change leaves the rules alone. A change that is meant
 /// to alter them records `rules.txt` anew: see docs/testing.md.
 #[test]
 fn settings_keep_their_rules() {
-    printed_for_each_end(&["-o nft"], str::to_owned).assert_as_released("rules.txt");
+    printed_for_each_end(&["-o nft"], |_, text| text.to_owned()).assert_as_released("rules.txt");
 }
 
-fn printed_for_each_end(formats: &[&str], normalize: fn(&str) -> String) -> Facts {
+/// OpenVPN may be given further options. Those that the release printed must stay exactly as they were.
+fn released_lines(format: &str, text: &str) -> String {
+    const RELEASED_OPTIONS: [&str; 3] = ["max-routes-per-client ", "iroute ", "iroute-ipv6 "];
+    let is_held =
+        |line: &&str| format != "-o openvpn" || RELEASED_OPTIONS.iter().any(|option| line.starts_with(option));
+    without_comments(&text.lines().filter(is_held).collect::<Vec<_>>().join("\n"))
+}
+
+/// `normalize` gets the format and the text.
+fn printed_for_each_end(formats: &[&str], normalize: fn(&str, &str) -> String) -> Facts {
     let (netns, mut facts) = (Netns::new("plans"), Facts::default());
     for (line, flags) in (1..).zip(samples::ends()) {
         for format in formats {
             let outcome = run(&netns, &format!("plan {format} {flags}"));
             let result = match exit_code(&outcome) {
-                0 => digest(&normalize(&outcome.stdout)),
+                0 => digest(&normalize(format, &outcome.stdout)),
                 code => format!("exit {code}"),
             };
             facts.add(format!("end-settings.txt:{line:03} {format}{ARROW}{result}"));

@@ -180,5 +180,5 @@ fn expected_decisions(world: &World, intent: &Intent) -> (RouteChoice, Vec<Ipv4N
     let refused = active_path.and_then(|index| news.conflicts.get(&paths[index].gateway.unwrap())).cloned();
     let mut learned = news.announced;
     learned.retain(|_, hop| intent.is_tunnel(network.name_of(hop.link)));
-    (RouteChoice { active_path, learned }, refused.unwrap_or_default())
+    (RouteChoice { active_path, learned, ..RouteChoice::default() }, refused.unwrap_or_default())
 }

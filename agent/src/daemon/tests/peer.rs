@@ -82,7 +82,7 @@ impl Session for ScriptedSession {
     fn route_choice(&self) -> RouteChoice {
         let mut learned = self.known.announced.clone();
         learned.retain(|_, hop| self.up.get(&hop.link).is_some_and(|name| self.intent.is_tunnel(name)));
-        RouteChoice { active_path: self.active().map(|(index, _)| index), learned }
+        RouteChoice { active_path: self.active().map(|(index, _)| index), learned, ..RouteChoice::default() }
     }
 
     fn refused(&self, _: Instant) -> Vec<Ipv4Net> {
