@@ -3,10 +3,8 @@
 use serde_json::Value;
 
 use crate::netns::Netns;
+use crate::nftables::RECORDS;
 use crate::process::Outcome;
-
-/// The sets whose elements record history and traffic. No element there is wrong, so none is repaired.
-const RECORDING_SETS: [&str; 2] = ["moved", "proxy_ports"];
 
 /// One act of damage.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,7 +50,7 @@ impl Damage {
         }
         for kind in ["set", "map"] {
             let mut sets = netns.twinat_objects(kind);
-            sets.retain(|set| !RECORDING_SETS.contains(&text(&set["name"])));
+            sets.retain(|set| !RECORDS.contains(&text(&set["name"])));
             all.extend(sets.iter().flat_map(|set| Self::to_elements(kind, set)));
         }
         all.extend(Self::redirections(netns));

@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 use crate::netns::Netns;
 
 /// The sets whose elements follow from what has happened, and not from the settings.
-const RECORDS: [&str; 2] = ["moved", "proxy_ports"];
+pub(crate) const RECORDS: [&str; 2] = ["moved", "proxy_ports"];
 
 const SUBSYSTEM: u16 = libc::NFNL_SUBSYS_NFTABLES as u16;
 
