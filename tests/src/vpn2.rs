@@ -42,9 +42,14 @@ pub struct Vpn2 {
 impl Vpn2 {
     /// The rules and routes of `side`.
     pub fn new(side: Side, networks: &Networks) -> Self {
+        Self::with_mappings(side, networks.seed_mappings(), networks.shoot_mappings())
+    }
+
+    /// The same for aliases that the test supplies.
+    pub fn with_mappings(side: Side, seed: Vec<Mapping>, shoot: Vec<Mapping>) -> Self {
         let (near, far) = match side {
-            Side::Seed => (networks.seed_mappings(), networks.shoot_mappings()),
-            Side::Shoot => (networks.shoot_mappings(), networks.seed_mappings()),
+            Side::Seed => (seed, shoot),
+            Side::Shoot => (shoot, seed),
         };
         let mut rules = Vec::new();
         for Mapping { real, alias } in near {

@@ -4,6 +4,9 @@ use std::io::Read;
 
 use twinat_lab::*;
 
+const NODES: &str = "10.250.8.0/24,10.250.9.0/24,10.250.10.0/24";
+const SWAPPED: &str = "10.250.9.0/24,10.250.8.0/24,10.250.10.0/24";
+
 #[test]
 fn twinat_at_the_seed_works_with_vpn2_at_the_shoot() {
     assert_mixed_ends_work(Side::Seed);
@@ -51,6 +54,96 @@ fn twinat_joins_and_leaves_vpn2_in_the_same_namespace() {
         drop(agents);
         ends.iter().for_each(|end| drop(end.twinat(["cleanup"]).success()));
         assert_all_flows();
+    }
+}
+
+#[test]
+fn a_long_list_of_mixed_sizes_reaches_the_right_hosts_beside_vpn2() {
+    let recordings =
+        std::fs::read_to_string(kube::repository("nat-core/tests/data/vpn2-allocation-long.jsonl")).unwrap();
+    let recording: serde_json::Value = recordings.lines().next().unwrap().parse().unwrap();
+    let list = |key: &str| recording[key].as_array().unwrap().iter().map(|item| item.as_str().unwrap());
+    let networks = Networks::new("10.100.0.0/16", "10.100.0.0/16", "", &list("real").collect::<Vec<_>>().join(","));
+    let recorded = list("real").zip(list("alias")).chain([("10.100.0.0/16", "244.0.0.0/16")]);
+    let mappings: Vec<_> =
+        recorded.map(|(real, alias)| Mapping { real: real.parse().unwrap(), alias: alias.parse().unwrap() }).collect();
+
+    for ours in [Side::Seed, Side::Shoot] {
+        let lab = Lab::builder().networks(networks.clone()).build();
+        let (twinat, theirs) = if ours == Side::Seed { (lab.seed(), lab.shoot()) } else { (lab.shoot(), lab.seed()) };
+        let vpn2 = Vpn2::with_mappings(theirs.side(), networks.seed_mappings(), mappings.clone());
+        vpn2.install_rules(theirs, Iptables::Legacy);
+        vpn2.install_routes(theirs);
+        let misdelivered = || {
+            let targets = mappings.iter().map(|mapping| ip(mapping.real.hosts().nth(8).unwrap()));
+            targets.filter(|&target| lab.seed().proxy().ask(target).unwrap().local != target).count()
+        };
+        let in_given_order = twinat.agent().start();
+        assert!(misdelivered() > 0, "vpn2 reorders this list");
+        drop(in_given_order);
+        twinat.twinat(["cleanup"]).success();
+
+        let _agent = twinat.agent().set("compat", "vpn2").start();
+        assert_eq!(misdelivered(), 0);
+    }
+}
+
+#[test]
+fn aliases_that_vpn2_maps_differently_are_refused_until_an_agent_is_heard() {
+    for (ours, iptables) in [(Side::Seed, Iptables::Legacy), (Side::Shoot, Iptables::Nft)] {
+        let lab = Lab::builder().networks(with_nodes(NODES)).build();
+        let (here, there) = if ours == Side::Seed { (lab.seed(), lab.shoot()) } else { (lab.shoot(), lab.seed()) };
+        [here, there].iter().for_each(|end| end.install_vpn2(iptables));
+        let proxy = lab.seed().proxy();
+        let mut agent = here.agent().set("shoot-nodes", SWAPPED).config_file().start();
+        let assert_refused = |agent: &Agent| {
+            wait_until("the refusal", || refused(agent) == ["242.0.0.0/23"]);
+            let visits = lab.shoot_hosts().visits();
+            for target in ["10.250.8.1", "10.250.9.1"] {
+                proxy.assert_unreachable(target);
+                assert!(proxy.clone().impatient().ask_udp(target, b"?").is_err());
+            }
+            assert_eq!(lab.shoot_hosts().visits(), visits);
+            proxy.assert_reaches_shoot("10.250.10.1");
+        };
+        assert_refused(&agent);
+        agent.wait_for_log("vpn2's rules map 242.0.0.0/23 differently");
+        let status = here.twinat(["status"]);
+        assert!(status.code == Some(1) && status.stdout.contains(iptables.program()), "{status:?}");
+
+        agent.reconfigure(|settings| settings.set("on-mismatch", "warn"));
+        wait_until("the refusal to end", || refused(&agent).is_empty());
+        assert_eq!(proxy.ask("10.250.8.1").unwrap().local, ip("10.250.9.1"), "this is what the refusal prevents");
+        assert!(agent.status()["warnings"].to_string().contains("vpn2"));
+        agent.reconfigure(|settings| settings.unset("on-mismatch"));
+        assert_refused(&agent);
+
+        let other = there.agent().set("shoot-nodes", SWAPPED).start();
+        wait_until("both refusals to end", || refused(&agent).is_empty() && refused(&other).is_empty());
+        proxy.assert_reaches_shoot("10.250.8.1");
+        drop(other);
+        there.twinat(["cleanup"]).success();
+        assert_refused(&agent);
+
+        agent.reconfigure(|settings| settings.set("shoot-nodes", NODES));
+        assert!(!agent.status()["warnings"].to_string().contains("vpn2"));
+    }
+}
+
+#[test]
+fn rules_that_vpn2_adds_later_are_compared_and_no_legacy_table_is_made() {
+    for (side, iptables) in [(Side::Seed, Iptables::Nft), (Side::Shoot, Iptables::Legacy)] {
+        let end = Bare::new(side, &with_nodes(NODES));
+        let _tun = end.tun();
+        let agent = end.agent().set("resync-interval", "1s").start();
+        assert_eq!(end.run("cat /proc/net/ip_tables_names"), "");
+
+        Vpn2::new(side, &with_nodes(SWAPPED)).install_rules(&end, iptables);
+        wait_until("the refusal", || refused(&agent) == ["242.0.0.0/23"]);
+        end.run(&format!("{} -t nat -F", iptables.program()));
+        end.install_vpn2(iptables);
+        wait_until("the refusal to end", || refused(&agent).is_empty());
+        holds_for("equal rules being accepted", 3 * brief(), || refused(&agent).is_empty());
     }
 }
 
@@ -164,4 +257,12 @@ fn assert_mixed_ends_work(ours: Side) {
         agent.wait_for_peer("silent");
         assert!(agent.is_ready());
     }
+}
+
+fn with_nodes(nodes: &str) -> Networks {
+    Networks::new("10.100.0.0/16", "10.100.0.0/16", "10.96.0.0/20", nodes)
+}
+
+fn refused(agent: &Agent) -> Vec<String> {
+    serde_json::from_value(agent.status()["peer"]["refused"].take()).unwrap()
 }

@@ -88,7 +88,7 @@ pub const GROUPS: [(&str, &[Spec]); 4] = [
         list(Key::Peer, "peer", "ADDR|none", "The other end's address in the tunnel: the seed probes it, and on a tap device it is the next hop [default: the paths' next hops, or found by probes]"),
         one(Key::TransferNetwork, "transfer-network", "CIDR", "The IPv6 network of vpn2's tunnel devices, as in its VPN_NETWORK [default: fd8f:6d53:b97a:1::/96]"),
         one(Key::ProbePort, "probe-port", "PORT", "The UDP port of the shoot's agent [default: 9471]"),
-        one(Key::OnMismatch, "on-mismatch", "drop|warn", "Seed: what happens to new connections to an alias that the ends map differently [default: drop]"),
+        one(Key::OnMismatch, "on-mismatch", "drop|warn", "What happens to new connections to an alias that the other end, or vpn2, maps differently [default: drop]"),
     ]),
     ("The daemon", &[
         one(Key::LockTable, "lock-table", "auto|require|guard|off", "Protect the rules from other programs. auto: lock the table, or guard it with a copy where the kernel cannot [default: auto]"),

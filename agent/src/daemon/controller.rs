@@ -22,6 +22,7 @@ use super::rules::RuleReconciler;
 use super::scheduler::{Job, Part, Scheduler, Trigger};
 use super::snapshot::{Snapshot, Stats};
 use super::sweeper::Sweeper;
+use super::vpn2::Vpn2Check;
 use super::watchdog::Heartbeat;
 use crate::dataplane::rules::RuleInputs;
 use crate::dataplane::{DataPlane, SweepScope};
@@ -46,6 +47,7 @@ pub(super) struct Controller<Plane> {
     rules: RuleReconciler,
     routes: RouteReconciler,
     sweeper: Sweeper,
+    vpn2: Vpn2Check,
     history: AliasHistory,
     /// See [`RuleInputs::own_alias`].
     own_alias: Option<Ipv4Addr>,
@@ -94,6 +96,7 @@ impl<Plane: DataPlane> Controller<Plane> {
             rules: RuleReconciler::new(intent.clone(), inputs),
             routes: RouteReconciler::default(),
             sweeper: Sweeper::new(now),
+            vpn2: Vpn2Check::new(&mut plane, intent),
             history,
             own_alias: None,
             choices: RouteChoices::new(),
@@ -113,7 +116,8 @@ impl<Plane: DataPlane> Controller<Plane> {
 
     /// Sleeps until something happens or falls due. The loop alternates between this and `step`.
     pub fn wait(&mut self, heartbeat: &Heartbeat) {
-        let deadlines = [self.sessions.deadline(), self.sweeper.deadline(&self.config.intent)];
+        let deadlines =
+            [self.sessions.deadline(), self.sweeper.deadline(&self.config.intent), Some(self.vpn2.deadline())];
         let deadline = deadlines.into_iter().flatten().fold(self.scheduler.deadline(), Ord::min);
         heartbeat.sleep_until(deadline, || self.plane.wait(deadline, &self.sessions.sockets()));
     }
@@ -147,7 +151,9 @@ impl<Plane: DataPlane> Controller<Plane> {
         }
         if changes.network {
             self.prompt(Part::Routes, Trigger::Event);
+            self.vpn2.network_has_changed();
         }
+        self.vpn2.poll(&mut self.plane, &self.config.intent, self.config.settings.daemon.resync_interval);
         // Repairs come first, so that the peers hear whether this end is ready after them.
         let mut failures = self.reconcile();
 
@@ -190,9 +196,9 @@ impl<Plane: DataPlane> Controller<Plane> {
         Snapshot {
             config: self.config.clone(),
             faults: self.faults().cloned().collect(),
-            warnings: self.routes.warnings().into(),
+            warnings: self.vpn2.warning().into_iter().chain(self.routes.warnings().iter().cloned()).collect(),
             protection: self.plane.protection(),
-            peer: PeerReport::new(sessions.agents, self.sessions.refused(now)),
+            peer: PeerReport::new(sessions.agents, union(&[&self.sessions.refused(now), self.vpn2.refused()])),
             paths: sessions.paths,
             learned: sessions.learned,
             conntrack_deleted: self.plane.flows_deleted(),
@@ -234,10 +240,11 @@ impl<Plane: DataPlane> Controller<Plane> {
         if self.sweeper.has_swept_all() {
             self.history.unswept.clear();
         }
+        self.vpn2.decide(&self.config.intent, || !self.sessions.report(self.plane.now()).agents.is_empty());
         // What was unsafe over the old route stays refused for as long as that route may carry traffic.
         let still_refused = if self.routes_are_moving { &self.rules.inputs().refused[..] } else { &[] };
         let inputs = RuleInputs {
-            refused: union(&[&self.sessions.refused(self.plane.now()), still_refused]),
+            refused: union(&[&self.sessions.refused(self.plane.now()), self.vpn2.refused(), still_refused]),
             unswept: self.history.unswept.clone(),
             moved: self.history.moved.clone(),
             disputed: union(&[&self.sessions.disputed()]),
@@ -362,6 +369,7 @@ impl<Plane: DataPlane> Controller<Plane> {
         self.sweeper.restart(&mut self.plane);
         self.scheduler.set_resync_interval(config.settings.daemon.resync_interval);
         let former = std::mem::replace(&mut self.config, config).intent;
+        self.vpn2.reconfigure(&mut self.plane, &self.config.intent);
 
         let former_rules_are_in_force = self.rules.is_in_force();
         self.sessions.aliases_changed(&self.history.advance(&self.config.intent), now);

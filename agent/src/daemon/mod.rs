@@ -18,6 +18,7 @@ mod rules;
 mod scheduler;
 mod snapshot;
 mod sweeper;
+mod vpn2;
 pub mod watch;
 mod watchdog;
 

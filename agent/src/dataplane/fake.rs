@@ -14,6 +14,7 @@ use twinat_netlink::route::{LinkIndex, Network, Route};
 use twinat_netlink::{self as netlink, Difference, ObjectKind};
 
 use super::error::Error;
+use super::firewall::Netmap;
 use super::interface::{Changes, DataPlane, Inheritance, SweepScope};
 use super::rules::{Recovered, recover};
 use crate::intent::{CUT_MARK, Classifier, FlowAction, Intent, TUNNEL_MARK};
@@ -195,6 +196,10 @@ impl DataPlane for Fake {
 
     fn drops(&mut self) -> Result<BTreeMap<DropReason, u64>, Error> {
         Ok(BTreeMap::new())
+    }
+
+    fn foreign_netmaps(&mut self) -> Result<Vec<Netmap>, Error> {
+        Ok(Vec::new())
     }
 
     fn network(&mut self) -> Result<Network, Error> {

@@ -10,6 +10,7 @@ use twinat_netlink::nft::{IpVersion, RepairMode, Table};
 use twinat_netlink::route::{LinkIndex, Network, Route};
 
 use super::error::Error;
+use super::firewall::Netmap;
 use super::rules::Recovered;
 use crate::intent::{Classifier, Intent};
 use crate::status::{DropReason, LockMode, Protection};
@@ -38,6 +39,9 @@ pub trait DataPlane {
     fn protection(&self) -> Protection;
 
     fn drops(&mut self) -> Result<BTreeMap<DropReason, u64>, Error>;
+
+    /// Other programs' NETMAP rules.
+    fn foreign_netmaps(&mut self) -> Result<Vec<Netmap>, Error>;
 
     fn network(&mut self) -> Result<Network, Error>;
 

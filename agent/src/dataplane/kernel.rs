@@ -16,6 +16,7 @@ use twinat_netlink::{Difference, Event, Monitor};
 
 use super::adoption;
 use super::error::Error;
+use super::firewall::{self, Netmap};
 use super::interface::{Changes, DataPlane, Inheritance, SweepScope};
 use super::routes::{FALLBACK_METRIC, ROUTE_METRIC, ROUTE_PROTOCOL};
 use super::sweep::Sweep;
@@ -121,6 +122,10 @@ impl DataPlane for Kernel {
 
     fn drops(&mut self) -> Result<BTreeMap<DropReason, u64>, Error> {
         self.table.drops()
+    }
+
+    fn foreign_netmaps(&mut self) -> Result<Vec<Netmap>, Error> {
+        Ok(firewall::read_netmaps(self.table.nftables())?)
     }
 
     fn network(&mut self) -> Result<Network, Error> {

@@ -10,6 +10,7 @@ mod error;
 #[cfg(test)]
 pub mod fake;
 pub mod features;
+pub mod firewall;
 mod interface;
 mod kernel;
 pub mod routes;

@@ -9,8 +9,8 @@ use twinat_netlink::route::Link;
 
 use super::check::{Findings, Grade, shell_quoted};
 use super::context::Context;
-use super::firewall::{Packet, Prediction, Rewrite, Table, legacy_tables, nftables_tables};
 use super::samples::{SampleConnection, Stage};
+use crate::dataplane::firewall::{Packet, Prediction, Rewrite, Table, legacy_tables, nftables_tables};
 use crate::dataplane::rules;
 use crate::intent::Site;
 use crate::text::few;

@@ -6,7 +6,6 @@ mod context;
 mod devices;
 mod dial;
 mod examine;
-mod firewall;
 mod foreign;
 mod host;
 mod routes;

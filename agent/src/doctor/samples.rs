@@ -8,8 +8,8 @@ use twinat_netlink::nft::{IpVersion, Sender};
 use twinat_netlink::route::{Link, Rtnl};
 
 use super::context::Context;
-use super::firewall::Packet;
 use crate::dataplane::Sysctl;
+use crate::dataplane::firewall::Packet;
 use crate::intent::{Access, Proxy};
 
 /// No more ranges of one class are tried.

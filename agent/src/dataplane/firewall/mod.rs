@@ -4,11 +4,13 @@
 //! either certain or says that it is not. Only `read` touches the kernel.
 
 mod model;
+mod netmap;
 mod packet;
 mod read;
 mod walk;
 
-pub use model::{Action, Rewrite, Table};
+pub use model::{Rewrite, Table};
+pub use netmap::{NETMAP_REMEDY, Netmap, netmaps};
 pub use packet::Packet;
-pub use read::{legacy_tables, nftables_tables};
-pub use walk::{Prediction, RuleRef};
+pub use read::{legacy_tables, nftables_tables, read_netmaps};
+pub use walk::Prediction;

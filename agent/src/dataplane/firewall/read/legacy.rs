@@ -12,8 +12,8 @@ use twinat_netlink::nft::{ChainKind, Field, Hook, HookPoint, IpVersion};
 use twinat_netlink::{Error, get_socket_option};
 
 use super::xt::{Extension, c_text};
-use crate::doctor::firewall::model::{Action, Backend, Chain, Family, Rule, Table, Test};
-use crate::doctor::firewall::packet::Property;
+use crate::dataplane::firewall::model::{Action, Backend, Chain, Family, Rule, Table, Test};
+use crate::dataplane::firewall::packet::Property;
 
 const GET_INFO: i32 = 64;
 const GET_ENTRIES: i32 = 65;
@@ -54,15 +54,19 @@ struct Entry<'a> {
     target: Extension<'a>,
 }
 
-/// Asking for a table would make it, so only those that `/proc` lists are read.
 pub fn legacy_tables() -> Result<Vec<Table>, Error> {
+    tables_where(|_, _| true)
+}
+
+/// Asking for a table would make it, so only those that `/proc` lists are read.
+pub(super) fn tables_where(is_wanted: impl Fn(Family, &str) -> bool) -> Result<Vec<Table>, Error> {
     let mut tables = Vec::new();
     for (family, list) in [(Family::Ip, "ip_tables_names"), (Family::Ip6, "ip6_tables_names")] {
         let names = match std::fs::read_to_string(format!("/proc/thread-self/net/{list}")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             names => names.map_err(Error::at(format_args!("read /proc/net/{list}")))?,
         };
-        for name in names.lines() {
+        for name in names.lines().filter(|name| is_wanted(family, name)) {
             let table = read(family, name).and_then(|(info, entries)| {
                 parse(family, name, &info, &entries[ENTRIES..]).ok_or_else(|| io::Error::other("its layout is unknown"))
             });

@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
-use crate::doctor::firewall::model::{Action, Rewrite, Test, span};
-use crate::doctor::firewall::packet::Property;
+use crate::dataplane::firewall::model::{Action, Rewrite, Test, span};
+use crate::dataplane::firewall::packet::Property;
 
 pub struct Extension<'a> {
     pub name: String,

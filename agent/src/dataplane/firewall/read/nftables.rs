@@ -11,8 +11,8 @@ use twinat_netlink::nft::{ChainKind, Hook, HookPoint, Listing, Nftables, table_o
 
 use super::expressions::{Set, rules, verdict};
 use super::xt::c_text;
+use crate::dataplane::firewall::model::{Action, Backend, Chain, Family, Span, Table, span};
 use crate::dataplane::rules::own_tables;
-use crate::doctor::firewall::model::{Action, Backend, Chain, Family, Span, Table, span};
 
 // From linux/netfilter/nf_tables.h.
 const TABLE_NAME: u16 = 1;
@@ -45,10 +45,21 @@ struct Element {
 }
 
 pub fn nftables_tables(nftables: &mut Nftables) -> Result<Vec<Table>, Error> {
+    tables_where(nftables, |_, _| true)
+}
+
+pub(super) fn tables_where(
+    nftables: &mut Nftables,
+    is_wanted: impl Fn(Family, &str) -> bool,
+) -> Result<Vec<Table>, Error> {
     let mut tables: BTreeMap<_, _> = list(nftables, Listing::Tables)?
         .into_iter()
         .filter_map(|(key, attrs)| Some((key.clone(), table(&key, Attrs(&attrs))?)))
+        .filter(|(_, table)| is_wanted(table.family, &table.name))
         .collect();
+    if tables.is_empty() {
+        return Ok(Vec::new());
+    }
     for (key, attrs) in list(nftables, Listing::Chains)? {
         if let Some(table) = tables.get_mut(&key) {
             table.chains.insert(name(Attrs(&attrs), CHAIN_NAME), chain(Attrs(&attrs)));

@@ -8,8 +8,8 @@ use nix::libc;
 use twinat_netlink::message::Attrs;
 
 use super::xt::{self, c_text};
-use crate::doctor::firewall::model::{Action, Rewrite, Rule, Span, Test, span};
-use crate::doctor::firewall::packet::Property;
+use crate::dataplane::firewall::model::{Action, Rewrite, Rule, Span, Test, span};
+use crate::dataplane::firewall::packet::Property;
 
 const VERDICT_REGISTER: u32 = 0;
 
