@@ -10,8 +10,14 @@ pub const REAPPLY: &str =
 
 pub fn rules(host: &Host<'_>, table: &mut TableClient) -> Result<Findings, Error> {
     // Which aliases are refused is the agent's decision, and any is right here.
-    let inputs = RuleInputs { own_alias: host.alias_for_other_sources(), ..table.recover(host.intent)?.inputs };
-    let desired = dataplane::rules::desired(host.intent, &inputs);
+    let inputs = table.recover(host.intent)?.inputs;
+    let mut desired = dataplane::rules::desired(host.intent, &inputs);
+    // The rule for this host's other addresses is right too, but a table that is older than those addresses lacks it.
+    if let Some(alias) = host.alias_for_other_sources()
+        && !table.nftables().compare(&desired)?.is_empty()
+    {
+        desired = dataplane::rules::desired(host.intent, &RuleInputs { own_alias: Some(alias), ..inputs });
+    }
     let mut findings = Findings::default();
     for difference in table.nftables().compare(&desired)? {
         findings.fail(difference.detail, REAPPLY);

@@ -29,7 +29,7 @@ impl<'a> Member<'a> {
             redirections: Damage::redirections(end),
             table: end.twinat_table(),
             routes: fixed_routes(end),
-            memory_kib: agent.memory_kib("VmRSS"),
+            memory_kib: agent.memory_kib("RssAnon"),
             descriptors: agent.descriptors(),
             agent,
         }
@@ -40,7 +40,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn memory_growth_kib(&self) -> u64 {
-        self.agent.memory_kib("VmRSS").saturating_sub(self.memory_kib)
+        self.agent.memory_kib("RssAnon").saturating_sub(self.memory_kib)
     }
 
     /// A descriptor that is open only briefly is no leak, so this is the lowest of several counts.

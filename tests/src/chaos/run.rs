@@ -11,7 +11,7 @@ use super::traffic::{LongLived, TARGETS, Traffic};
 use super::{Fault, Protection, Report, Scenario};
 use crate::{Agents, Lab, Side, ip, kernel_can_lock_tables, wait_until};
 
-/// Room for the allocator's pools, and for pages of the binary that a rare path touches.
+/// Room for the allocator's pools. Only anonymous memory is counted: pages of the binary come and go with the page cache.
 const MEMORY_SLACK_KIB: u64 = 4096;
 /// Room for a scrape or a probe socket that is open at the moment of counting.
 const DESCRIPTOR_SLACK: usize = 4;

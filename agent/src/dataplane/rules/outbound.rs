@@ -108,6 +108,8 @@ fn stop_ownerless_packets(table: &mut Builder<'_>, proxy: &Proxy) {
     table.add(ChainId::NatOutput, picked_up.chain([goto(ChainId::Ownerless)]));
     table.add(ChainId::Output, [InState(CtState::Invalid), to_a_real_address(table, proxy), goto(ChainId::Ownerless)]);
     table.add(ChainId::Ownerless, [HasOwner, Accept]);
+    // The resets that these rules send have no owner either.
+    table.add(ChainId::Ownerless, [Reply, Accept]);
     // An invalid segment may belong to a healthy connection, which a reset would end.
     table.add(ChainId::Ownerless, [InState(CtState::Invalid), count(Untracked), Drop]);
     table.add(ChainId::Ownerless, [Protocol(TCP), count(Untracked), Reset]);
