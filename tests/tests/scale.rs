@@ -11,6 +11,8 @@ fn ten_thousand_ranges_take_one_transaction_and_no_more_rules() {
     let mut agents = Vec::new();
     for end in [lab.shoot(), lab.seed()] {
         let few = Bare::new(end.side(), lab.networks());
+        // Like the lab's ends, it has an address without an alias, which takes one rule at a seed end.
+        few.ip("address add 192.0.2.9/32 dev eth0");
         few.agent().once().success();
 
         let generation = end.nft_generation();
