@@ -42,7 +42,7 @@ fn it_changes_nothing_and_runs_no_other_program() {
         let state = || {
             let legacy = end.run("cat /proc/net/ip_tables_names /proc/net/ip6_tables_names");
             let rules = (end.run("nft list tables"), end.twinat_table());
-(end.nft_generation(), rules, end.routes(), legacy, end.run("sysctl -a -r forward|rp_filter"))
+            (end.nft_generation(), rules, end.routes(), legacy, end.run("sysctl -a -r forward|rp_filter"))
         };
         let agent = end.agent().envs([("PATH", "/nowhere")]);
         let before = state();
