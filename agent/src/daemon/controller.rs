@@ -4,7 +4,6 @@
 //! throughout: first the rules, then the routes that need them, and only then are refusals lifted that the old routes
 //! needed.
 
-use std::net::Ipv4Addr;
 use std::ops::ControlFlow;
 use std::sync::mpsc;
 
@@ -24,7 +23,7 @@ use super::snapshot::{Snapshot, Stats};
 use super::sweeper::Sweeper;
 use super::vpn2::Vpn2Check;
 use super::watchdog::Heartbeat;
-use crate::dataplane::rules::RuleInputs;
+use crate::dataplane::rules::{HostInputs, RuleInputs};
 use crate::dataplane::{DataPlane, SweepScope};
 use crate::input::BadInput;
 use crate::intent::{Classifier, EssentialAddress, Host, RouteChoices};
@@ -49,8 +48,7 @@ pub(super) struct Controller<Plane> {
     sweeper: Sweeper,
     vpn2: Vpn2Check,
     history: AliasHistory,
-    /// See [`RuleInputs::own_alias`].
-    own_alias: Option<Ipv4Addr>,
+    host_inputs: HostInputs,
     /// The sessions' latest decisions.
     choices: RouteChoices,
     /// The kernel may still have a route from before those decisions.
@@ -98,7 +96,7 @@ impl<Plane: DataPlane> Controller<Plane> {
             sweeper: Sweeper::new(now),
             vpn2: Vpn2Check::new(&mut plane, intent),
             history,
-            own_alias: None,
+            host_inputs: HostInputs::default(),
             choices: RouteChoices::new(),
             routes_are_moving: true,
             has_applied_rules: false,
@@ -166,7 +164,12 @@ impl<Plane: DataPlane> Controller<Plane> {
         self.sessions.announce(self.plane.now());
 
         if self.rules.is_in_force() {
-            let started = self.sweeper.start_if_wanted(&mut self.plane, &self.config.intent, &self.essential);
+            let started = self.sweeper.start_if_wanted(
+                &mut self.plane,
+                &self.config.intent,
+                &self.essential,
+                &self.history.unswept,
+            );
             failures.extend(started.err().map(Error::from));
         }
         failures
@@ -248,7 +251,7 @@ impl<Plane: DataPlane> Controller<Plane> {
             unswept: self.history.unswept.clone(),
             moved: self.history.moved.clone(),
             disputed: union(&[&self.sessions.disputed()]),
-            own_alias: self.own_alias,
+            host: self.host_inputs.clone(),
         };
         if self.rules.set_desired(&self.config.intent, inputs) {
             self.prompt(Part::Rules, Trigger::Peer);
@@ -324,7 +327,7 @@ impl<Plane: DataPlane> Controller<Plane> {
     fn observe(&mut self, network: &Network) {
         let host = Host::new(&self.config.intent, network, &self.essential);
         self.sessions.observe(&host, self.plane.now());
-        self.own_alias = host.alias_for_other_sources();
+        self.host_inputs = HostInputs::of(&host);
         if self.rules.set_limits_arp(host.intent.is_outbound() && host.tunnels().any(|link| link.uses_arp)) {
             self.prompt(Part::Rules, Trigger::Event);
         }

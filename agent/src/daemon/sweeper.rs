@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use ipnet::Ipv4Net;
 use tracing::warn;
 
 use crate::dataplane::{self, DataPlane, SweepScope};
@@ -85,11 +86,13 @@ impl Sweeper {
         plane: &mut impl DataPlane,
         intent: &Intent,
         essential: &[EssentialAddress],
+        reassigned: &[Ipv4Net],
     ) -> Result<(), dataplane::Error> {
         let Some(scope) = self.wanted.take_if(|_| self.started.is_none()) else { return Ok(()) };
-        let result = plane
-            .network()
-            .and_then(|network| plane.start_sweep(Classifier::new(&Host::new(intent, &network, essential)), scope));
+        let result = plane.network().and_then(|network| {
+            let classifier = Classifier::new(&Host::new(intent, &network, essential));
+            plane.start_sweep(classifier.with_reassigned(reassigned), scope)
+        });
         match &result {
             Ok(()) => self.started = Some(scope),
             Err(error) => self.retry_later(error, plane.now()),

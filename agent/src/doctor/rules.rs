@@ -1,7 +1,7 @@
 //! twinat's own table against the Intent.
 
 use super::check::Findings;
-use crate::dataplane::rules::RuleInputs;
+use crate::dataplane::rules::{HostInputs, RuleInputs};
 use crate::dataplane::{self, Error, TableClient};
 use crate::intent::Host;
 
@@ -12,11 +12,9 @@ pub fn rules(host: &Host<'_>, table: &mut TableClient) -> Result<Findings, Error
     // Which aliases are refused is the agent's decision, and any is right here.
     let inputs = table.recover(host.intent)?.inputs;
     let mut desired = dataplane::rules::desired(host.intent, &inputs);
-    // The rule for this host's other addresses is right too, but a table that is older than those addresses lacks it.
-    if let Some(alias) = host.alias_for_other_sources()
-        && !table.nftables().compare(&desired)?.is_empty()
-    {
-        desired = dataplane::rules::desired(host.intent, &RuleInputs { own_alias: Some(alias), ..inputs });
+    // The rules for this host's addresses and routes are right too, but a table that is older than those lacks them.
+    if !table.nftables().compare(&desired)?.is_empty() {
+        desired = dataplane::rules::desired(host.intent, &RuleInputs { host: HostInputs::of(host), ..inputs });
     }
     let mut findings = Findings::default();
     for difference in table.nftables().compare(&desired)? {

@@ -35,6 +35,12 @@ pub struct Withheld {
     holds: EssentialAddress,
 }
 
+/// A more specific route that leads a part of a callee's untranslated range past the tunnel.
+pub struct Bypass {
+    pub range: IpNet,
+    pub part: IpNet,
+}
+
 impl<'a> Host<'a> {
     /// The namespace's own addresses and gateways are essential too, and need not be among `others`.
     pub fn new(intent: &'a Intent, network: &'a Network, others: &[EssentialAddress]) -> Self {
@@ -77,6 +83,30 @@ impl<'a> Host<'a> {
             }
         }
         (routed, withheld)
+    }
+
+    pub fn bypasses(&self) -> Vec<Bypass> {
+        let ranges: BTreeSet<_> = self.untranslated_callee_ranges().collect();
+        let routes = self.network.foreign_routes.iter();
+        let elsewhere = routes.filter(|route| route.next_hop().is_some_and(|hop| !self.is_tunnel(hop)));
+        let bypass = |&Route { destination: part, .. }: &Route| {
+            let range = std::iter::successors(part.supernet(), IpNet::supernet).find(|net| ranges.contains(net))?;
+            Some(Bypass { range, part })
+        };
+        elsewhere.filter_map(bypass).collect()
+    }
+
+    /// At a caller, the callees' untranslated ranges in which this site has addresses too, as far as the host can tell.
+    pub fn shared_ranges(&self) -> BTreeSet<IpNet> {
+        let withheld = self.untranslated_callee_ranges().filter(|&range| self.routable(range).is_err());
+        withheld.chain(self.bypasses().into_iter().map(|bypass| bypass.range)).collect()
+    }
+
+    /// Only a caller has any.
+    fn untranslated_callee_ranges(&self) -> impl Iterator<Item = IpNet> + use<'a> {
+        let intent = self.intent;
+        let ranges = intent.callees().filter(|_| intent.is_outbound()).flat_map(Site::ranges);
+        ranges.filter(|&range| intent.crosses_untranslated(range))
     }
 
     /// The local addresses from which this host itself can call a peer: those in its own site's ranges.

@@ -41,6 +41,23 @@ fn nothing_strays_when_translation_begins() {
 }
 
 #[test]
+fn another_clients_connection_is_reset_when_translation_begins() {
+    let lab = Lab::builder().networks(with_two_node_ranges(Networks::disjoint())).build();
+    let mut agents = lab.start_agents_with(|agent| agent.config_file().set("translate", ROUTED));
+    let mut connection = lab.seed().client().connect(TARGET).unwrap();
+    assert_eq!(connection.greeting.host, "shoot");
+    let mut at_decoy = lab.decoy().capture();
+
+    Update::Reload.set(lab.seed(), &mut agents.seeds[0], "translate", TRANSLATED);
+    agents.seeds[0].wait_for_count("conntrack_deleted_total", &[], 1);
+    let echo = connection.stream.write_all(b"secret").and_then(|()| connection.stream.read_exact(&mut [0; 6]));
+    assert_eq!(echo.map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));
+    assert!(!at_decoy.take().iter().any(|packet| packet.carries("secret")));
+    // For this client the address is now the seed's own.
+    assert_eq!(lab.seed().client().who(TARGET), "decoy");
+}
+
+#[test]
 fn removing_a_translated_range_ends_its_connections() {
     assert_removal_ends_connections(TRANSLATED);
 }

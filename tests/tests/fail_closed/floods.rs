@@ -33,11 +33,26 @@ fn neighbour_solicitations_do_not_fill_the_neighbour_table() {
 
 #[test]
 fn arp_requests_do_not_fill_the_neighbour_table() {
-    assert_neighbours_are_limited("192.168.0.10", "192.168.0.20", "/16", |number| {
-        let sender = Ipv4Addr::from(Ipv4Addr::new(192, 168, 1, 0).to_bits() + u32::from(number));
-        // A request about IPv4 on Ethernet, its sender, and its target (RFC 826).
-        [&[0, 1, 8, 0, 6, 4, 0, 1][..], &FAR_MAC, &sender.octets(), &[0; 6], &[192, 168, 0, 10]].concat()
-    });
+    assert_neighbours_are_limited("192.168.0.10", "192.168.0.20", "/16", arp_request);
+}
+
+/// A bond leaves such a frame to its port, where the limit for the tunnel would not apply.
+#[test]
+fn arp_requests_to_a_link_local_address_make_no_neighbour() {
+    const LINK_LOCAL: [u8; 6] = [0x01, 0x80, 0xc2, 0, 0, 3];
+    let (seed, far) = (Bare::seed(), Netns::new("far"));
+    // Veth pairs stand in for the bond, and for its port.
+    seed.link("bond0", &far, "bond0");
+    seed.link("tap1", &far, "tap1");
+    seed.ip("address add dev tap1 192.168.0.10/16");
+    let made = || seed.ip("neighbour show dev tap1").matches("02:00:00:00:00:09").count();
+    far.inject_to("tap1", LINK_LOCAL, &arp_request(0));
+    wait_until("an entry while no agent runs", || made() == 1);
+
+    let agent = seed.agent().set("topology", "ha").set("compat", "vpn2").start();
+    far.inject_to("tap1", LINK_LOCAL, &arp_request(1));
+    agent.wait_for_count("dropped_packets_total", &[("reason", "from-tunnel")], 1);
+    assert_eq!(made(), 1);
 }
 
 #[test]
@@ -89,6 +104,13 @@ fn assert_fragments_are_limited(shoot_host: &str, seed_host: &str) {
     assert_eq!(large_datagram().expect("the seed's own large datagram"), "decoy");
     agent.wait_for_count("dropped_packets_total", &[("reason", "rate-limit")], 2000);
     wait_until("a fragmented reply to cross again", fragmented_reply_crosses);
+}
+
+/// Asks for 192.168.0.10, from a sender with this number.
+fn arp_request(number: u16) -> Vec<u8> {
+    let sender = Ipv4Addr::from(Ipv4Addr::new(192, 168, 1, 0).to_bits() + u32::from(number));
+    // A request about IPv4 on Ethernet, its sender, and its target (RFC 826).
+    [&[0, 1, 8, 0, 6, 4, 0, 1][..], &FAR_MAC, &sender.octets(), &[0; 6], &[192, 168, 0, 10]].concat()
 }
 
 /// `packet` as the first fragment of a longer one, whose other fragments never come.

@@ -120,6 +120,28 @@ fn a_socket_accepted_on_a_port_that_the_proxy_dialled_from_sends_nothing_to_the_
     }
 }
 
+#[test]
+fn a_connection_to_a_changed_alias_does_not_follow_it_through_a_new_shoot_end() {
+    let lab = lab();
+    let mut agents = lab.start_agents_with(AgentBuilder::config_file);
+    let mut connection = lab.seed().client().connect(ALIAS).unwrap();
+    assert_eq!(connection.greeting.local, ip(REAL));
+
+    // Like a new pod, the shoot end now remembers neither its flows nor its aliases.
+    let settings = agents.shoots[0].settings().set("shoot-nodes", SWAPPED_NODES);
+    agents.shoots[0].stop(Signal::SIGTERM);
+    lab.shoot().run("nft delete table inet twinat");
+    lab.shoot().run("conntrack -F");
+    agents.shoots[0] = AgentBuilder::new(lab.shoot(), settings).start();
+    Update::Reload.set(lab.seed(), &mut agents.seeds[0], "shoot-nodes", SWAPPED_NODES);
+    lab.seed().client().wait_for_host(ALIAS, "shoot");
+
+    let mut capture = lab.shoot_hosts().capture();
+    let echo = connection.stream.write_all(b"secret").and_then(|()| connection.stream.read_exact(&mut [0; 6]));
+    assert!(!capture.take().iter().any(|packet| packet.carries("secret")));
+    assert_eq!(echo.map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));
+}
+
 fn lab() -> Lab {
     Lab::builder().networks(with_two_node_ranges(Networks::overlapping())).build()
 }

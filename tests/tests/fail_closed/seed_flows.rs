@@ -2,7 +2,7 @@
 
 use twinat_lab::*;
 
-use crate::tracked;
+use crate::{Update, tracked};
 
 #[derive(Debug, Clone, Copy)]
 enum Forgery {
@@ -18,6 +18,25 @@ fn tunnel_packets_leave_an_ipv4_connection_inside_the_seed_alone() {
 #[test]
 fn tunnel_packets_leave_an_ipv6_connection_inside_the_seed_alone() {
     assert_only_twinat_shields("2001:db8:5eed::909");
+}
+
+#[test]
+fn a_part_of_a_shoot_range_that_is_routed_elsewhere_stays_the_seeds() {
+    const SERVER: &str = "10.250.9.1";
+    for forgery in [Forgery::Handshake, Forgery::Reset] {
+        let seed = Bare::new(Side::Seed, &Networks::disjoint());
+        let default_route = seed.ip("route show default");
+        seed.ip(&default_route.replace("default", "route add 10.250.9.0/24"));
+        let mut agent = seed.agent().set("translate", "on-overlap").start();
+        let (connection, entry) = forge(&seed, SERVER, forgery);
+        assert_is_open(&entry, &format!("{forgery:?}"));
+        // The rest of the range is the shoot's.
+        seed.client().assert_unreachable("10.250.8.1");
+
+        // A new agent sweeps all connections.
+        Update::Restart.set(&seed, &mut agent, "translate", "on-overlap");
+        holds_for("the connection to stay open", brief(), || connection.echo(100).is_ok());
+    }
 }
 
 #[test]
@@ -46,12 +65,17 @@ fn assert_only_twinat_shields(server: &str) {
             let seed = Bare::new(Side::Seed, &networks.dual_stack());
             let _agent = seed.agent().set("translate", translate).start();
             let (connection, entry) = forge(&seed, server, forgery);
-            // The third word is the time left, which is days for an open connection.
-            let seconds: u32 = entry.split_whitespace().nth(2).unwrap().parse().unwrap();
-            assert!(entry.contains("ESTABLISHED") && seconds > 3600, "{forgery:?}, translate {translate}: {entry}");
+            assert_is_open(&entry, &format!("{forgery:?}, translate {translate}"));
             connection.assert_alive();
         }
     }
+}
+
+#[track_caller]
+fn assert_is_open(entry: &str, case: &str) {
+    // The third word is the time left, which is days for an open connection.
+    let seconds: u32 = entry.split_whitespace().nth(2).unwrap().parse().unwrap();
+    assert!(entry.contains("ESTABLISHED") && seconds > 3600, "{case}: {entry}");
 }
 
 /// Connects to `server` in the seed, and imitates that connection from the tunnel. Returns it and its conntrack entry.

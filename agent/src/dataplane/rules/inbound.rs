@@ -1,5 +1,7 @@
 //! The rules of a site that its peers call.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
@@ -83,13 +85,15 @@ fn forward_only_from_callers(table: &mut Builder<'_>) {
     table.add(ChainId::Routed, [count(FromTunnel), Drop]);
 }
 
-/// A caller's end may send IPv6 from its own address in the tunnel, which is in none of its ranges.
+/// A caller's end may send from its own address in the tunnel, which is in none of its ranges. In IPv4 the settings must
+/// name that address.
 fn admit_the_callers_tunnel_address(table: &mut Builder<'_>, site: &Site, peer: &Peer) {
     table.add(ChainId::Routed, [Within(Source, IpNet::V6(peer.transfer_addresses).into()), Accept]);
-    if let PeerAddresses::At(addresses) = &peer.probing.addresses {
-        let ipv6 = addresses.iter().copied().filter(|address| address.is_ipv6());
-        table.add_within(ChainId::Routed, Source, ipv6.collect(), [Accept]);
-    } else if !(peer.replicated && site.has_version(IpVersion::V6)) {
+    let listed = if let PeerAddresses::At(addresses) = &peer.probing.addresses { &addresses[..] } else { &[] };
+    let untranslated = listed.iter().copied().filter(|address| address.is_ipv6() || !table.intent.translates);
+    table.add_within(ChainId::Routed, Source, untranslated.collect(), [Accept]);
+    let is_known = listed.iter().any(IpAddr::is_ipv6) || peer.replicated && site.has_version(IpVersion::V6);
+    if !is_known {
         // On a transfer network that is not the known one, its address could be any that is routed over a tunnel.
         let known = Within(Source, IpNet::V6(table.intent.transfer_network).into());
         table.add(ChainId::Routed, [known, count(FromTunnel), Drop]);

@@ -1,8 +1,11 @@
 //! What the rules depend on besides the Intent.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net};
+
+use crate::intent::Host;
 
 /// What an agent finds out while it runs. The lists are aliases of the callees, in as few prefixes as can hold them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,6 +18,20 @@ pub struct RuleInputs {
     pub moved: Vec<Ipv4Net>,
     /// At a callee: a caller says that it maps some of these differently.
     pub disputed: Vec<Ipv4Net>,
-    /// At a caller that has addresses without an alias: the alias of this host, which the proxy gets in their place.
+    pub host: HostInputs,
+}
+
+/// What follows from a caller's own addresses and routes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostInputs {
+    /// If it has addresses without an alias: the alias of this host, which the proxy gets in their place.
     pub own_alias: Option<Ipv4Addr>,
+    /// The callees' untranslated ranges that this site uses too.
+    pub shared_ranges: BTreeSet<IpNet>,
+}
+
+impl HostInputs {
+    pub fn of(host: &Host<'_>) -> Self {
+        HostInputs { own_alias: host.alias_for_other_sources(), shared_ranges: host.shared_ranges() }
+    }
 }

@@ -17,7 +17,7 @@ mod sets;
 
 use twinat_netlink::nft::Table;
 
-pub use inputs::RuleInputs;
+pub use inputs::{HostInputs, RuleInputs};
 pub use names::own_tables;
 pub(super) use names::{arp_table_name, counter_name, guard_table_name, name, table_name};
 pub use owned::arp_table;

@@ -34,6 +34,8 @@ pub(super) enum ChainId {
 
     /// A packet that came from a tunnel, before conntrack has seen it.
     TunnelScreen,
+    /// One from a range that both sites use.
+    SharedSource,
     /// A fragment that came from a tunnel.
     TunnelFragment,
     /// One with an address of a peer as its source.
@@ -96,6 +98,7 @@ impl ChainId {
             Self::ProxyOnly => "proxy_only",
             Self::Mismatch => "mismatch",
             Self::TunnelScreen => "tunnel_screen",
+            Self::SharedSource => "shared_source",
             Self::FragmentLimit => "fragment_limit",
             Self::Wrapped => "wrapped",
             Self::RecordPort => "record_port",

@@ -122,7 +122,7 @@ fn translate_sources(table: &mut Builder<'_>) {
     table.add(ChainId::TunnelSnat, [in_set(intent, Destination, SetId::Connections)]);
     table.add(ChainId::TunnelSnat, [translate(intent, Source, SetId::Aliases(intent.local))]);
     // The kernel chose the proxy's source by the route to the real address, which may lead over any device.
-    if let Some(alias) = table.inputs.own_alias {
+    if let Some(alias) = table.inputs.host.own_alias {
         table.add(ChainId::TunnelSnat, [Marked(PROXY_MARK), SetSource(alias)]);
     }
 }

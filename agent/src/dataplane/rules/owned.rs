@@ -36,7 +36,11 @@ pub fn arp_table(intent: &Intent) -> Table {
         let tests = [Step::InputDevice(tunnel), Step::ArpRequest, Step::Exceeds(SOLICITATION_RATE)];
         Rule(tests.into_iter().chain([count(DropReason::RateLimit), Step::Drop]).collect())
     };
+    // A bond leaves such a frame to its port, which is no tunnel.
+    let past_a_bond = Rule(vec![Step::ToLinkLocalMac, count(DropReason::FromTunnel), Step::Drop]);
+    let rules = [past_a_bond].into_iter().chain(intent.tunnels.iter().cloned().map(limit)).collect();
     let hook = Some(Hook { kind: ChainKind::Filter, point: HookPoint::Input, priority: 0 });
-    let input = Chain { name: ChainId::Input.name(), hook, rules: intent.tunnels.iter().cloned().map(limit).collect() };
-    Table { counters: vec![counter_name(DropReason::RateLimit)], chains: vec![input], ..Table::empty(arp_table_name()) }
+    let input = Chain { name: ChainId::Input.name(), hook, rules };
+    let counters = [DropReason::FromTunnel, DropReason::RateLimit].map(counter_name).into();
+    Table { counters, chains: vec![input], ..Table::empty(arp_table_name()) }
 }

@@ -3,14 +3,14 @@
 use ipnet::{IpNet, Ipv4Net};
 use twinat_netlink::nft::{Element, Interval, SetName};
 
-use super::inputs::RuleInputs;
+use super::inputs::{HostInputs, RuleInputs};
 use super::sets::SetId;
 use crate::intent::{Access, AliasPair, Intent};
 
 /// What an earlier agent knew.
 #[derive(Clone, Debug, Default)]
 pub struct Recovered {
-    /// Without `own_alias`, which follows from the namespace.
+    /// Without `host`, which follows from the namespace.
     pub inputs: RuleInputs,
     /// The callees' mappings.
     pub mappings: Vec<AliasPair>,
@@ -37,7 +37,7 @@ pub fn recover<Error>(
         unswept: aliases(SetId::Unswept)?,
         moved: aliases(SetId::Moved)?,
         disputed: aliases(SetId::Disputed)?,
-        own_alias: None,
+        host: HostInputs::default(),
     };
     Ok(Recovered { inputs, mappings })
 }

@@ -45,6 +45,9 @@ fn screen_before_conntrack(table: &mut Builder<'_>) {
         table.add(ChainId::Screen, [InputDevice(catch_all.clone()), count(FromTunnel), Drop]);
     }
 
+    let admit_fragment = if intent.fragment_rate.is_some() { goto(ChainId::FragmentLimit) } else { Accept };
+    screen_shared_ranges_by_route(table, &admit_fragment);
+
     // Nearly every packet takes one of the first rules.
     let [ipv4, ipv6] = IpVersion::ALL.map(|version| peer_sources(intent, version));
     for source in &ipv4 {
@@ -65,14 +68,27 @@ fn screen_before_conntrack(table: &mut Builder<'_>) {
     table.add_per_tunnel(ChainId::TunnelScreen, SourceRoutedOver, [Accept]);
     table.add(ChainId::TunnelScreen, [count(FromTunnel), Drop]);
 
-    let admit = if intent.fragment_rate.is_some() { goto(ChainId::FragmentLimit) } else { Accept };
     for source in ipv4.into_iter().chain(ipv6) {
-        table.add(ChainId::TunnelFragment, [source, admit.clone()]);
+        table.add(ChainId::TunnelFragment, [source, admit_fragment.clone()]);
     }
     table.add(ChainId::TunnelFragment, [count(FromTunnel), Drop]);
     if let Some(rate) = intent.fragment_rate {
         limit_fragments(table, rate);
     }
+}
+
+/// Where both sites use a range, only the route tells whether an address is the peer's.
+fn screen_shared_ranges_by_route(table: &mut Builder<'_>, admit_fragment: &Step) {
+    let shared = &table.inputs.host.shared_ranges;
+    if shared.is_empty() {
+        return;
+    }
+    table.add_within(ChainId::TunnelScreen, Source, shared.iter().copied().collect(), [goto(ChainId::SharedSource)]);
+    for version in IpVersion::ALL {
+        table.add_per_tunnel(ChainId::SharedSource, SourceRoutedOver, [Fragment(version), admit_fragment.clone()]);
+    }
+    table.add_per_tunnel(ChainId::SharedSource, SourceRoutedOver, [Accept]);
+    table.add(ChainId::SharedSource, [count(FromTunnel), Drop]);
 }
 
 /// The fragments of a datagram that is never completed stay in memory for 30 s in IPv4, and for 60 s in IPv6. Once that

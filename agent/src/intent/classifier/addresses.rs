@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use nat_core::{AddressPlan, Alias, Real, SiteId};
 
 use crate::intent::address_set::AddressSet;
@@ -22,6 +22,10 @@ pub struct Classifier {
     pub(super) callee_ranges: AddressSet,
     /// The peers' real addresses that are routed into the tunnel as they are.
     pub(super) routed: AddressSet,
+    /// The parts of those that a more specific route leads elsewhere.
+    pub(super) bypassed: AddressSet,
+    /// The aliases that were given to other hosts since the last sweep.
+    pub(super) reassigned: AddressSet,
     /// The addresses that other programs' routes lead into a tunnel, such as its own subnet.
     pub(super) routed_by_others: AddressSet,
     /// This host's own addresses.
@@ -52,11 +56,18 @@ impl Classifier {
             caller_ranges: intent.callers().flat_map(Site::ranges).collect(),
             callee_ranges: intent.callees().flat_map(Site::ranges).collect(),
             routed: intent.peers().flat_map(|(site, _)| host.routed_ranges(site).0).collect(),
+            bypassed: host.bypasses().into_iter().map(|bypass| bypass.part).collect(),
+            reassigned: AddressSet::default(),
             routed_by_others: into_a_tunnel.map(|route| route.destination).collect(),
             local: host.network.local_addresses().collect(),
             pools: intent.classes().map(|class| (class.pool.into(), class.name.clone())).collect(),
             untranslated,
         }
+    }
+
+    /// Says which aliases were given to other hosts since the last sweep.
+    pub fn with_reassigned(self, aliases: &[Ipv4Net]) -> Self {
+        Classifier { reassigned: aliases.iter().copied().map(IpNet::V4).collect(), ..self }
     }
 
     /// What stands for a site's real address in the tunnel: its alias, or the address itself if it has none.

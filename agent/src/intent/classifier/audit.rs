@@ -56,6 +56,7 @@ impl Classifier {
             false => self.audit_inbound(flow, &translation),
         };
         match conformity {
+            Conformity::Right if self.has_outlived_its_alias(flow) => FlowAction::Cut,
             Conformity::Wrong if self.would_stray_without_entry(flow) => FlowAction::Cut,
             Conformity::Wrong => FlowAction::Delete,
             Conformity::Right if !translation.has_tunnel_mark => FlowAction::Adopt,
@@ -63,11 +64,19 @@ impl Classifier {
         }
     }
 
-    /// The rules stop an untracked packet only if its destination is an alias, or a real address that is translated.
+    /// Whether the client itself dialled an alias that now stands for another host. A callee that has lost its own entry,
+    /// and is too new to know the former meaning, would take the connection there.
+    fn has_outlived_its_alias(&self, flow: &Flow) -> bool {
+        self.is_outbound && is_open_tcp(flow) && self.reassigned.contains(flow.original.destination.ip())
+    }
+
+    /// The rules stop an untracked packet only if it goes to an alias, or from the proxy to a real address that is
+    /// translated.
     fn would_stray_without_entry(&self, flow: &Flow) -> bool {
         let destination = flow.original.destination.ip();
+        let is_the_proxys = flow.mark & PROXY_MARK != 0;
         let is_guarded = self.callee_pools.contains(destination)
-            || self.translates && destination.is_ipv4() && self.callee_ranges.contains(destination);
+            || is_the_proxys && self.translates && destination.is_ipv4() && self.callee_ranges.contains(destination);
         self.is_outbound && is_open_tcp(flow) && flow.mark & STALE_MARK == 0 && !is_guarded
     }
 
@@ -94,7 +103,7 @@ impl Classifier {
                 self.stands_for(new_source, source) || self.resolve(new_source).is_some_and(is_own_alias);
             return right_if(destination_is_right && source_is_right);
         }
-        if self.routed.contains(new_destination) {
+        if self.routed.contains(new_destination) && !self.bypassed.contains(new_destination) {
             return Conformity::Right;
         }
         let used_a_former_pool = (source, destination) != (new_source, new_destination);
