@@ -56,8 +56,8 @@ pub(super) enum ChainId {
     ProxyStray,
     /// A packet of a connection that was translated for the proxy.
     ProxyOnly,
-    /// A SYN or SYN-ACK that this host sends.
-    RecordPort,
+    /// A SYN or SYN-ACK that this host sends, on a connection that is not translated for the proxy.
+    ForgetPort,
     /// A local packet to a peer's real address that has no conntrack entry.
     Ownerless,
     /// A packet of a connection that the sweep has cut.
@@ -101,7 +101,7 @@ impl ChainId {
             Self::SharedSource => "shared_source",
             Self::FragmentLimit => "fragment_limit",
             Self::Wrapped => "wrapped",
-            Self::RecordPort => "record_port",
+            Self::ForgetPort => "forget_port",
             Self::Ownerless => "ownerless",
             Self::Cut => "cut",
             Self::Routed => "routed",

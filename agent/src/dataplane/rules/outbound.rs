@@ -13,9 +13,9 @@ use crate::status::DropReason::{Mismatch, Untracked, Untranslated};
 pub(super) fn add_rules(table: &mut Builder<'_>, proxy: &Proxy) {
     table.add(ChainId::ToTunnel, [Unmarked(TUNNEL_MARK), Original, SetMark(TUNNEL_MARK)]);
     if table.intent.translates {
-        record_the_proxys_ports(table, proxy);
         refuse_unsafe_aliases(table);
         keep_others_off_the_proxys_connections(table, proxy);
+        forget_the_ports_of_other_sockets(table, proxy);
         translate_the_proxys_destinations(table, proxy);
         stop_the_proxys_untranslated_packets(table, proxy);
         stop_ownerless_packets(table, proxy);
@@ -27,24 +27,13 @@ pub(super) fn add_rules(table: &mut Builder<'_>, proxy: &Proxy) {
     end_cut_connections(table);
 }
 
-/// Keeps the set of ports from which the proxy has dialled a peer, and on which nobody has accepted a connection since.
-/// Unlike a conntrack entry, it survives `conntrack -F` and any timeout.
-///
-/// While a socket that was accepted on a port exists, the kernel gives that port to no outgoing connection. So a socket
-/// of the proxy's with a port from this set was not accepted.
-fn record_the_proxys_ports(table: &mut Builder<'_>, proxy: &Proxy) {
-    table.add(ChainId::Output, rare_flags(TcpFlags::AnySyn).chain([jump(ChainId::RecordPort)]));
-    table.add(ChainId::RecordPort, [Tcp(TcpFlags::SynAck), DeleteSourcePort(proxy_ports())]);
-    table.add(ChainId::RecordPort, [Marked(PROXY_MARK), Original, AddSourcePort(proxy_ports())]);
-    for sender in senders(proxy) {
-        table.add(ChainId::RecordPort, [Unmarked(PROXY_MARK), SentBy(sender), DeleteSourcePort(proxy_ports())]);
-    }
-}
-
+/// These rules meet every packet, so they exist only for as long as they are needed.
 fn refuse_unsafe_aliases(table: &mut Builder<'_>) {
     let intent = table.intent;
     for chain in [ChainId::Output, ChainId::Forward] {
-        table.add(chain, [in_set(intent, Destination, SetId::Mismatched), goto(ChainId::Mismatch)]);
+        if !table.inputs.refused.is_empty() {
+            table.add(chain, [in_set(intent, Destination, SetId::Mismatched), goto(ChainId::Mismatch)]);
+        }
         // A connection from before a change keeps its old translation until the sweep deletes it.
         if !table.inputs.unswept.is_empty() {
             table.add(chain, [in_set(intent, Destination, SetId::Unswept), Confirmed, count(Mismatch), Drop]);
@@ -63,6 +52,7 @@ fn refuse_unsafe_aliases(table: &mut Builder<'_>) {
 fn keep_others_off_the_proxys_connections(table: &mut Builder<'_>, proxy: &Proxy) {
     table.add(ChainId::Output, [Marked(PROXY_MARK | CUT_MARK), Original, goto(ChainId::ProxyOnly)]);
     table.add(ChainId::ProxyOnly, [Marked(CUT_MARK), goto(ChainId::Cut)]);
+    table.add(ChainId::ProxyOnly, rare_flags(TcpFlags::AnySyn).chain([AddSourcePort(proxy_ports())]));
     for sender in senders(proxy) {
         table.add(ChainId::ProxyOnly, [SentBy(sender), DestinationWasTranslated, Accept]);
     }
@@ -70,6 +60,19 @@ fn keep_others_off_the_proxys_connections(table: &mut Builder<'_>, proxy: &Proxy
     table.add(ChainId::ProxyOnly, [Tcp(TcpFlags::NotBareSyn), DestinationWasTranslated, Accept]);
     // The agent deletes the marked entry. That process's next packet then reaches the local host that it means.
     table.add(ChainId::ProxyOnly, [HasOwner, SetMark(STALE_MARK), count(Untranslated), Drop]);
+}
+
+/// The set `proxy_ports` holds the ports from which the proxy has dialled a peer, and on which nobody has accepted a
+/// connection since. Unlike a conntrack entry, it survives `conntrack -F` and any timeout.
+///
+/// While a socket that was accepted on a port exists, the kernel gives that port to no outgoing connection. So a socket
+/// of the proxy's with a port from this set was not accepted.
+fn forget_the_ports_of_other_sockets(table: &mut Builder<'_>, proxy: &Proxy) {
+    table.add(ChainId::Output, rare_flags(TcpFlags::AnySyn).chain([jump(ChainId::ForgetPort)]));
+    table.add(ChainId::ForgetPort, [Tcp(TcpFlags::SynAck), DeleteSourcePort(proxy_ports())]);
+    for sender in senders(proxy) {
+        table.add(ChainId::ForgetPort, [SentBy(sender), DeleteSourcePort(proxy_ports())]);
+    }
 }
 
 fn translate_the_proxys_destinations(table: &mut Builder<'_>, proxy: &Proxy) {
@@ -80,7 +83,8 @@ fn translate_the_proxys_destinations(table: &mut Builder<'_>, proxy: &Proxy) {
     // Conntrack takes any segment for a new connection if it has no entry for it. A socket that the proxy dialled from
     // may go on. But the sockets that it accepted have its gid too, and their clients are local hosts in the same
     // ranges. They must end here, because the VPN's own NAT rules may come next, and would translate them.
-    table.add(ChainId::ProxyDnat, [Tcp(TcpFlags::NotBareSyn), SourcePortNotIn(proxy_ports()), count(Untracked), Reset]);
+    let was_accepted = rare_flags(TcpFlags::NotBareSyn).chain([SourcePortNotIn(proxy_ports())]);
+    table.add(ChainId::ProxyDnat, was_accepted.chain([count(Untracked), Reset]));
     table.add(ChainId::ProxyDnat, [SetMark(PROXY_MARK), translate(intent, Destination, SetId::Aliases(proxy.peer))]);
 }
 
