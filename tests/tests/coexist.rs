@@ -131,6 +131,25 @@ fn aliases_that_vpn2_maps_differently_are_refused_until_an_agent_is_heard() {
 }
 
 #[test]
+fn an_alias_that_vpn2_gives_to_an_unlisted_range_is_refused_although_the_agents_agree() {
+    let lab = Lab::builder().networks(with_nodes(NODES)).build();
+    [lab.seed(), lab.shoot()].iter().for_each(|end| end.install_vpn2(Iptables::Nft));
+    // Without the first range, the second gets its alias.
+    let mut agents = lab.start_agents_with(|agent| agent.set("shoot-nodes", "10.250.9.0/24").config_file());
+    let (seed, proxy) = (&mut agents.seeds[0], lab.seed().proxy());
+    seed.wait_for_peer("agree");
+    seed.wait_for_log("ranges which twinat does not list");
+    let visits = lab.shoot_hosts().visits();
+    proxy.assert_unreachable("10.250.8.1");
+    assert_eq!(lab.shoot_hosts().visits(), visits);
+    proxy.assert_reaches_shoot("10.100.9.9");
+
+    seed.reconfigure(|settings| settings.set("on-mismatch", "warn"));
+    wait_until("the refusal to end", || refused(seed).is_empty());
+    assert_eq!(proxy.ask("10.250.8.1").unwrap().local, ip("10.250.9.1"), "this is what the refusal prevents");
+}
+
+#[test]
 fn rules_that_vpn2_adds_later_are_compared_and_no_legacy_table_is_made() {
     for (side, iptables) in [(Side::Seed, Iptables::Nft), (Side::Shoot, Iptables::Legacy)] {
         let end = Bare::new(side, &with_nodes(NODES));

@@ -3,7 +3,7 @@
 //! vpn2 maps alike at both ends. So where no agent answers at the other end, its rules here show what an alias means
 //! there, and one that they map differently would lead to a wrong host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
@@ -26,14 +26,24 @@ pub(super) struct Vpn2Check {
     pause: Duration,
     read_has_failed: bool,
     conflicts: Option<Conflicts>,
-    /// The conflicts' aliases are refused.
-    is_refusing: bool,
+    refusal: Refusal,
+}
+
+/// Which of the conflicts' aliases are refused.
+#[derive(Clone, Copy, PartialEq)]
+enum Refusal {
+    None,
+    Dialled,
+    All,
 }
 
 /// Where vpn2's rules and the Intent disagree.
 #[derive(PartialEq)]
 struct Conflicts {
     aliases: Vec<Ipv4Net>,
+    /// Those of them to which vpn2 itself sends the proxy, for a range that twinat does not translate. An agent at the
+    /// other end would deliver such a connection by twinat's plan.
+    dialled: Vec<Ipv4Net>,
     /// One of the rules, and what it does.
     example: String,
 }
@@ -46,7 +56,7 @@ impl Vpn2Check {
             pause: FIRST_PAUSE,
             read_has_failed: false,
             conflicts: None,
-            is_refusing: false,
+            refusal: Refusal::None,
         };
         check.reconfigure(plane, intent);
         check
@@ -82,26 +92,34 @@ impl Vpn2Check {
     /// compare its plan.
     pub fn decide(&mut self, intent: &Intent, hears_an_agent: impl FnOnce() -> bool) {
         let may_refuse = intent.peers.values().any(|peer| peer.probing.on_mismatch == OnMismatch::Drop);
-        let was_refusing = self.is_refusing;
-        self.is_refusing = self.conflicts.is_some() && may_refuse && !hears_an_agent();
-        match (was_refusing, self.is_refusing) {
-            (false, true) => {
-                warn!("refusing the aliases that vpn2 maps differently: no agent is heard at the other end")
+        let refusal = match &self.conflicts {
+            Some(_) if may_refuse && !hears_an_agent() => Refusal::All,
+            Some(conflicts) if may_refuse && !conflicts.dialled.is_empty() => Refusal::Dialled,
+            _ => Refusal::None,
+        };
+        if std::mem::replace(&mut self.refusal, refusal) != refusal {
+            match refusal {
+                Refusal::All => {
+                    warn!("refusing the aliases that vpn2 maps differently: no agent is heard at the other end")
+                }
+                Refusal::Dialled => warn!("refusing the aliases that vpn2 gives to ranges which twinat does not list"),
+                Refusal::None => info!("vpn2's rules no longer cause any alias to be refused"),
             }
-            (true, false) => info!("vpn2's rules no longer cause any alias to be refused"),
-            _ => {}
         }
     }
 
     pub fn refused(&self) -> &[Ipv4Net] {
-        self.conflicts.as_ref().filter(|_| self.is_refusing).map_or(&[], |conflicts| &conflicts.aliases)
+        match (&self.conflicts, self.refusal) {
+            (Some(conflicts), Refusal::All) => &conflicts.aliases,
+            (Some(conflicts), Refusal::Dialled) => &conflicts.dialled,
+            _ => &[],
+        }
     }
 
     pub fn warning(&self) -> Option<String> {
-        let Conflicts { aliases, example } = self.conflicts.as_ref()?;
+        let Conflicts { aliases, example, .. } = self.conflicts.as_ref()?;
         Some(format!(
-            "vpn2's rules map {} differently, so those lead to wrong hosts unless an agent runs at the other end \
-             ({}); {NETMAP_REMEDY}",
+            "vpn2's rules map {} differently, so those could lead to wrong hosts ({}); {NETMAP_REMEDY}",
             few(aliases),
             escape(example)
         ))
@@ -144,7 +162,9 @@ fn conflicts(intent: &Intent, netmaps: &[Netmap]) -> Option<Conflicts> {
     let by_last_alias: BTreeMap<Ipv4Addr, SiteMapping> =
         intent.callees().flat_map(Site::mappings).map(|mapping| (mapping.alias.broadcast(), mapping)).collect();
     let is_alias = |net: &Ipv4Net| intent.classes().any(|class| class.pool.contains(net));
-    let mut aliases = Vec::new();
+    let reals: BTreeSet<Ipv4Net> = by_last_alias.values().map(|mapping| mapping.real).collect();
+    let is_listed = |real| std::iter::successors(Some(real), Ipv4Net::supernet).any(|net| reals.contains(&net));
+    let (mut aliases, mut dialled) = (Vec::new(), Vec::new());
     let mut example = None;
     for netmap in netmaps {
         let (their_alias, their_real) = match *netmap {
@@ -162,13 +182,16 @@ fn conflicts(intent: &Intent, netmaps: &[Netmap]) -> Option<Conflicts> {
             let differs = |&alias: &Ipv4Addr| within(their_real, alias) != within(ours.real, alias);
             let Some(alias) = [shared.network(), shared.broadcast()].into_iter().find(differs) else { continue };
             aliases.push(shared);
+            if intent.is_outbound() && !is_listed(their_real) {
+                dialled.push(shared);
+            }
             example.get_or_insert_with(|| {
                 let (theirs, ours) = (within(their_real, alias), within(ours.real, alias));
                 format!("{} takes {alias} for {theirs}, and twinat for {ours}", netmap.rule)
             });
         }
     }
-    Some(Conflicts { example: example?, aliases: Ipv4Net::aggregate(&aliases) })
+    Some(Conflicts { example: example?, aliases: Ipv4Net::aggregate(&aliases), dialled: Ipv4Net::aggregate(&dialled) })
 }
 
 /// The address in `range` that has the host bits of `address`.
