@@ -54,6 +54,9 @@ impl<'a> Run<'a> {
         let (victim, choice) = (random.usize(..self.members.len()), random.usize(..1 << 20));
         let (victim, pause) = (&mut self.members[victim], Duration::from_millis(random.u64(60..450)));
         let mut what = format!("fault {number} of {}, {fault:?} at {}", self.scenario, victim.end.name());
+        // If the server's echo is the next segment, no masquerade can translate it, and the shoot end resets it.
+        let loses_the_masquerade =
+            matches!(fault, Fault::FlushConntrack | Fault::CloseThenFlush) && victim.end.side() == Side::Shoot;
         let strike = Strike { lab: self.lab, victim, ha: self.scenario.ha, locked: self.locked, choice, pause };
         what.extend(strike.inflict(fault).map(|damage| format!(" {damage:?}")));
 
@@ -66,7 +69,8 @@ impl<'a> Run<'a> {
         let broken = self.wait_for_echo(&what);
         self.check_strays(&what, excused);
         if let Some(why) = broken {
-            assert!(excused || self.long_lived.changed_shoot_end, "the open connection broke after {what}: {why}");
+            let may_break = excused || loses_the_masquerade || self.long_lived.changed_shoot_end;
+            assert!(may_break, "the open connection broke after {what}: {why}");
             self.report.connections_broken += 1;
             self.long_lived = LongLived::open(self.lab);
         }

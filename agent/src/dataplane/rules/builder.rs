@@ -70,6 +70,11 @@ impl<'a> Builder<'a> {
                 port_sets.push(name.clone());
             }
         }
+        // A caller keeps this set while it is empty and no rule needs it, so that `nft list set` always shows the refusals.
+        if intent.is_outbound() && intent.translates {
+            let refusals = unused.remove(&SetId::Mismatched.name(intent));
+            sets.extend(refusals.map(|set| set.build(intent, self.inputs)));
+        }
         let chains = self.chains.into_iter().map(|(id, rules)| Chain { name: id.name(), hook: id.hook(), rules });
         // Every table has every counter, so that none starts again from zero when the Intent changes.
         Table {
