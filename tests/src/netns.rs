@@ -190,7 +190,9 @@ impl Netns {
 
     /// The whole nftables ruleset as `nft` lists it, without counter values.
     pub fn ruleset(&self) -> String {
-        self.run("nft --stateless list ruleset")
+        let listing = self.run("nft --stateless list ruleset");
+        // nft names a table's owner in a comment, if its search through /proc happens to find that process.
+        listing.lines().flat_map(|line| [line.split_once(" # progname").map_or(line, |(kept, _)| kept), "\n"]).collect()
     }
 
     /// The conntrack table in both families, an entry a line.
