@@ -24,6 +24,8 @@ pub struct Run<'a> {
     detector: Detector<'a>,
     traffic: Traffic,
     long_lived: LongLived,
+    /// The seed end's record of the long-lived connection's port is gone, as it is with a new guard table.
+    port_is_forgotten: bool,
     report: Report,
 }
 
@@ -44,6 +46,7 @@ impl<'a> Run<'a> {
             detector: Detector::start(lab),
             traffic: Traffic::start(lab, scenario.ha),
             long_lived: LongLived::open(lab),
+            port_is_forgotten: false,
             report: Report::default(),
         }
     }
@@ -54,9 +57,13 @@ impl<'a> Run<'a> {
         let (victim, choice) = (random.usize(..self.members.len()), random.usize(..1 << 20));
         let (victim, pause) = (&mut self.members[victim], Duration::from_millis(random.u64(60..450)));
         let mut what = format!("fault {number} of {}, {fault:?} at {}", self.scenario, victim.end.name());
-        // If the server's echo is the next segment, no masquerade can translate it, and the shoot end resets it.
-        let loses_the_masquerade =
-            matches!(fault, Fault::FlushConntrack | Fault::CloseThenFlush) && victim.end.side() == Side::Shoot;
+        let at_the_seed = victim.end.side() == Side::Seed;
+        let excused = self.scenario.protection == Protection::Off && fault.targets_the_table();
+        self.port_is_forgotten |= at_the_seed && (excused || fault == Fault::KillAgent && !self.locked);
+        // After a flush, a seed end resets a connection whose port it does not know. A shoot end does if the server's
+        // echo is the next segment, because no masquerade can translate that.
+        let is_flush = matches!(fault, Fault::FlushConntrack | Fault::CloseThenFlush);
+        let flush_may_reset = is_flush && (!at_the_seed || self.port_is_forgotten);
         let strike = Strike { lab: self.lab, victim, ha: self.scenario.ha, locked: self.locked, choice, pause };
         what.extend(strike.inflict(fault).map(|damage| format!(" {damage:?}")));
 
@@ -64,15 +71,15 @@ impl<'a> Run<'a> {
         self.wait_for_convergence(&what);
         self.report.slowest_recovery = self.report.slowest_recovery.max(ended.elapsed());
 
-        let excused = self.scenario.protection == Protection::Off && fault.targets_the_table();
         self.traffic.wait_for_progress();
         let broken = self.wait_for_echo(&what);
         self.check_strays(&what, excused);
         if let Some(why) = broken {
-            let may_break = excused || loses_the_masquerade || self.long_lived.changed_shoot_end;
+            let may_break = excused || flush_may_reset || self.long_lived.changed_shoot_end;
             assert!(may_break, "the open connection broke after {what}: {why}");
             self.report.connections_broken += 1;
             self.long_lived = LongLived::open(self.lab);
+            self.port_is_forgotten = false;
         }
         self.check_resources(&what);
 
