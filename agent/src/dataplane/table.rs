@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use tracing::warn;
-use twinat_netlink::nft::{Nftables, Ownership, RepairMode, Table, TableName};
+use twinat_netlink::nft::{Nftables, Ownership, RepairMode, SetName, Table, TableName};
 use twinat_netlink::{self as netlink, Difference};
 
 use super::error::Error;
@@ -177,12 +177,14 @@ impl TableClient {
         let may_be_made_anew =
             protection != self.protection() || mode == RepairMode::Replace || !self.nftables.exists(&self.name)?;
         let source = if self.nftables.owns(&self.guard) { &self.guard } else { &self.name };
-        let mut recorded = Vec::new();
-        for set in table.port_sets.iter().filter(|_| may_be_made_anew) {
-            recorded.push((set, self.nftables.ports(source, set)?));
-        }
+        let source = source.clone();
+        let mut recorded = if may_be_made_anew { self.recorded_ports(&source, table)? } else { Vec::new() };
 
         let differences = self.nftables.sync(&tables, mode)?;
+        // A damaged table may have lost or missed ports, and the next agent has only that table to go by.
+        if !may_be_made_anew && guard.is_some() && differences.values().any(|found| !found.is_empty()) {
+            recorded = self.recorded_ports(&source, table)?;
+        }
         for (set, ports) in recorded.iter().filter(|(_, ports)| !ports.is_empty()) {
             for (table, _) in &tables {
                 let present: BTreeSet<_> = self.nftables.ports(&table.name, set)?.into_iter().collect();
@@ -194,6 +196,11 @@ impl TableClient {
             self.delete_if_owned(&guard_table_name())?;
         }
         Ok(differences.into_values().flatten().collect())
+    }
+
+    /// What `source` holds in each of `table`'s port sets.
+    fn recorded_ports(&mut self, source: &TableName, table: &Table) -> Result<Vec<(SetName, Vec<u16>)>, netlink::Error> {
+        table.port_sets.iter().map(|set| Ok((set.clone(), self.nftables.ports(source, set)?))).collect()
     }
 
     fn delete_if_owned(&mut self, table: &TableName) -> Result<(), netlink::Error> {

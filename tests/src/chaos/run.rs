@@ -24,7 +24,7 @@ pub struct Run<'a> {
     detector: Detector<'a>,
     traffic: Traffic,
     long_lived: LongLived,
-    /// The seed end's record of the long-lived connection's port is gone, as it is with a new guard table.
+    /// The seed end's record of the long-lived connection's port is gone, after damage to an unprotected table.
     port_is_forgotten: bool,
     report: Report,
 }
@@ -59,7 +59,7 @@ impl<'a> Run<'a> {
         let mut what = format!("fault {number} of {}, {fault:?} at {}", self.scenario, victim.end.name());
         let at_the_seed = victim.end.side() == Side::Seed;
         let excused = self.scenario.protection == Protection::Off && fault.targets_the_table();
-        self.port_is_forgotten |= at_the_seed && (excused || fault == Fault::KillAgent && !self.locked);
+        self.port_is_forgotten |= at_the_seed && excused;
         // After a flush, a seed end resets a connection whose port it does not know. A shoot end does if the server's
         // echo is the next segment, because no masquerade can translate that.
         let is_flush = matches!(fault, Fault::FlushConntrack | Fault::CloseThenFlush);

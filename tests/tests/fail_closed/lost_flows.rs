@@ -36,6 +36,27 @@ fn a_connection_goes_on_after_a_flush_at_both_ends() {
 }
 
 #[test]
+fn a_connection_goes_on_after_damage_a_new_guard_and_a_flush() {
+    let lab = lab();
+    let mut agents = lab.start_agents_with(|agent| agent.set("lock-table", "guard"));
+    let agent = &mut agents.seeds[0];
+    for damage in ["flush ruleset", "add table inet twinat { flags dormant; }", "flush chain inet twinat output"] {
+        let before = lab.seed().proxy().connect(REAL).unwrap();
+        agent.signal(Signal::SIGSTOP);
+        lab.seed().nft(damage);
+        let meanwhile = lab.seed().proxy().connect(REAL).unwrap();
+        agent.signal(Signal::SIGCONT);
+        agent.wait_for_count("drift_repairs_total", &[], 1);
+
+        agent.restart(Signal::SIGKILL);
+        lab.seed().run("conntrack -F");
+        [before, meanwhile].iter().for_each(Connection::assert_alive);
+    }
+    assert_eq!(lab.decoy().visits(), []);
+    assert_eq!(lab.seed().client().who(REAL), "decoy");
+}
+
+#[test]
 fn data_still_arrives_long_after_the_server_has_half_closed() {
     let lab = lab();
     let _agents = lab.start_agents();
