@@ -199,7 +199,11 @@ impl TableClient {
     }
 
     /// What `source` holds in each of `table`'s port sets.
-    fn recorded_ports(&mut self, source: &TableName, table: &Table) -> Result<Vec<(SetName, Vec<u16>)>, netlink::Error> {
+    fn recorded_ports(
+        &mut self,
+        source: &TableName,
+        table: &Table,
+    ) -> Result<Vec<(SetName, Vec<u16>)>, netlink::Error> {
         table.port_sets.iter().map(|set| Ok((set.clone(), self.nftables.ports(source, set)?))).collect()
     }
 
