@@ -27,9 +27,15 @@ pub struct Status {
     /// Why the config file is not in force.
     pub reload_error: Option<String>,
     pub peer: PeerReport,
+    /// One for each peer.
+    #[serde(default)]
+    pub reachability: Vec<Reachability>,
     pub paths: Vec<PathReport>,
     /// HA shoot end: the route back to each seed end.
     pub learned: Vec<LearnedReport>,
+    /// A sample of what the rules have dropped lately, the latest first.
+    #[serde(default)]
+    pub dropped: Vec<DroppedPackets>,
     #[serde(flatten)]
     pub readings: Readings,
 }
@@ -117,6 +123,47 @@ pub struct PeerEnd {
     pub unready: Option<String>,
     /// The first few.
     pub conflicts: Vec<Conflict>,
+}
+
+/// Whether traffic gets to one peer and back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reachability {
+    /// The site's name.
+    pub peer: String,
+    pub state: ReachabilityState,
+    /// When that state began, in seconds since 1970. `None` for a peer that was never heard.
+    pub since: Option<f64>,
+    /// What shows that it is reachable, or what has stopped.
+    pub detail: String,
+    /// The hop limit of the canaries that go to it. `None` while none is sent.
+    pub canary_hop_limit: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReachabilityState {
+    /// No agent has answered there, so nothing is known.
+    NeverHeard,
+    Reachable,
+    Lost,
+}
+
+/// Packets from one sender to one target that the rules dropped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DroppedPackets {
+    pub reason: DropReason,
+    pub source: DroppedAddress,
+    pub destination: DroppedAddress,
+    /// Seconds since 1970.
+    pub last_seen: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DroppedAddress {
+    /// The real address. An alias that stands for nothing is given as it is.
+    pub address: IpAddr,
+    /// The alias, if the packet had that.
+    pub alias: Option<IpAddr>,
 }
 
 /// Aliases that stand for different real addresses at the two ends.
@@ -263,6 +310,25 @@ impl PeerState {
             PeerState::Agree => "agree",
             PeerState::Mismatch => "mismatch",
         }
+    }
+}
+
+impl Reachability {
+    pub fn is_lost(&self) -> bool {
+        self.state == ReachabilityState::Lost
+    }
+}
+
+impl std::fmt::Display for DroppedPackets {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {} -> {}", self.reason.name(), self.source, self.destination)
+    }
+}
+
+impl std::fmt::Display for DroppedAddress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.address)?;
+        self.alias.iter().try_for_each(|alias| write!(f, " (as {alias})"))
     }
 }
 

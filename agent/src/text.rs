@@ -1,7 +1,8 @@
-//! Helpers for messages: escaping other people's text, and shortening lists.
+//! Helpers for messages: escaping other people's text, shortening lists, and writing times.
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::time::{Duration, SystemTime};
 
 /// Makes text that a user, a peer or the kernel chose safe for a terminal, a log line or a label.
 pub fn escape(text: &str) -> Cow<'_, str> {
@@ -23,6 +24,18 @@ pub fn few(items: impl IntoIterator<Item = impl Display>) -> String {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
+}
+
+/// A time in seconds since 1970, as in "1m 5s ago".
+pub fn ago(time: f64) -> String {
+    let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64() - time;
+    format!("{} ago", humantime::format_duration(Duration::from_secs(seconds as u64)))
+}
+
+/// The same time as in "2026-01-31T12:00:00Z".
+pub fn timestamp(time: f64) -> impl Display {
+    // An agent's answer is not trusted, and a time after the year 9999 cannot be written.
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_secs((time as u32).into()))
 }
 
 /// Whether a terminal would act on the character, or hide it, instead of showing it.

@@ -16,6 +16,14 @@ groups:
         annotations:
           summary: The two ends map addresses differently.
           description: Give both ends the same ranges in the same order. `twinat status` lists the aliases in conflict.
+      - alert: TwinatPeerLost
+        # The series is absent for a peer that was never heard, such as an end that runs vpn2 alone.
+        expr: twinat_peer_reachable == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Traffic no longer gets to the other end and back.
+          description: "`twinat status` says what stopped and since when, and `twinat doctor` looks for the cause."
       - alert: TwinatTunnelDown
         expr: max without (device) (twinat_tunnel_up) == 0
         for: 5m

@@ -28,6 +28,18 @@ tests:
         eval_time: 6m
         exp_samples: [{labels: '{alertname="TwinatPlanMismatch", pod="bad", severity="critical"}', value: 1}]
 
+  - name: a lost peer, but not one that is back at once or was never heard
+    interval: 1m
+    input_series:
+      - {series: 'twinat_peer_reachable{pod="bad", peer="shoot"}', values: 1 0x20}
+      - {series: 'twinat_peer_reachable{pod="good", peer="shoot"}', values: 1 0 1x20}
+      - {series: 'twinat_peer_state{pod="vpn2", state="silent"}', values: 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: []}
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: [{labels: '{alertname="TwinatPeerLost", pod="bad", severity="critical"}', value: 1}]
+
   - name: all tunnels down, but not one of two
     interval: 1m
     input_series:

@@ -13,7 +13,10 @@ use hyper::{Request, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
 
+use crate::daemon::http::LOCAL_SOCKET;
 use crate::kube::node::api::{NodeStatus, PodName, PodStatus};
 use crate::status::Status;
 
@@ -64,7 +67,8 @@ pub enum Error {
 }
 
 impl AgentArgs {
-    /// Without `--agent` it asks at `listen`, the address that the settings give the agent, or else at the default.
+    /// Without `--agent` it asks this namespace's agent on its local socket. Failing that it asks at `listen`, the
+    /// address that the settings give the agent, or else at the default.
     pub fn ask(&self, listen: Option<SocketAddr>) -> Result<Answer, Error> {
         /// Tells the three shapes apart.
         #[derive(Deserialize)]
@@ -73,7 +77,8 @@ impl AgentArgs {
             programmed: Option<IgnoredAny>,
         }
         let url = self.agent.clone().or(listen.map(AgentUrl::from)).unwrap_or_default();
-        let body = url.get(&self.pod.as_ref().map_or("/status".into(), PodName::status_path))?;
+        let path = self.pod.as_ref().map_or("/status".into(), PodName::status_path);
+        let body = url.get(&path, self.agent.is_none() && self.pod.is_none())?;
         let answer = serde_json::from_slice(&body).and_then(|keys| match keys {
             Keys { pods: Some(_), .. } => serde_json::from_slice(&body).map(Answer::Node),
             Keys { programmed: Some(_), .. } => serde_json::from_slice(&body).map(Answer::Pod),
@@ -87,26 +92,34 @@ impl AgentArgs {
 }
 
 impl AgentUrl {
-    fn get(&self, path: &str) -> Result<Bytes, Error> {
+    fn get(&self, path: &str, prefers_local: bool) -> Result<Bytes, Error> {
         let silent = |cause| Error::Silent(self.clone(), cause);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|cause| silent(cause.to_string()))?;
-        let body = runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, self.exchange(path)).await });
+        let ask = async {
+            if prefers_local && let Ok(stream) = UnixStream::connect(LOCAL_SOCKET).await {
+                return self.exchange(stream, path).await;
+            }
+            let stream = TcpStream::connect(self.authority()).await.map_err(|cause| silent(cause.to_string()))?;
+            self.exchange(stream, path).await
+        };
+        let body = runtime.block_on(async { tokio::time::timeout(TIME_LIMIT, ask).await });
         // Dropping it would wait for a name lookup that hangs.
         runtime.shutdown_background();
         body.map_err(|_| silent(format!("no whole answer came within {TIME_LIMIT:?}")))?
     }
 
-    async fn exchange(&self, path: &str) -> Result<Bytes, Error> {
+    fn authority(&self) -> String {
+        format!("{}:{}", self.host, self.port)
+    }
+
+    async fn exchange(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, path: &str) -> Result<Bytes, Error> {
         let stranger = |cause: &dyn fmt::Display| Error::Stranger(self.clone(), cause.to_string());
-        let authority = format!("{}:{}", self.host, self.port);
-        let stream = tokio::net::TcpStream::connect(&authority).await;
-        let stream = stream.map_err(|cause| Error::Silent(self.clone(), cause.to_string()))?;
         let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await;
         let (mut sender, connection) = handshake.map_err(|cause| stranger(&cause))?;
         tokio::spawn(connection);
 
-        let request = Request::get(format!("{}{path}", self.prefix)).header(HOST, authority);
+        let request = Request::get(format!("{}{path}", self.prefix)).header(HOST, self.authority());
         let request = request.body(Empty::<Bytes>::new()).map_err(|cause| stranger(&cause))?;
         let (head, body) = sender.send_request(request).await.map_err(|cause| stranger(&cause))?.into_parts();
         let body = match Limited::new(body, MAX_BYTES).collect().await {

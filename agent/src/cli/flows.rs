@@ -36,7 +36,7 @@ pub struct Args {
     /// Only connections to these classes
     #[arg(long, value_delimiter = ',', value_parser = class_parser())]
     class: Vec<Class>,
-    /// Also the tunnel's own traffic, such as the agents' probes
+    /// Also the tunnel's own traffic, such as the agents' probes and canaries
     #[arg(short, long)]
     all: bool,
     /// How to print them
@@ -67,7 +67,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Conntrack::open()?.for_each(TUNNEL_MARK, |entry| {
         if printed.is_ok() {
             let crossing = classifier.crossing(&entry.flow);
-            printed = if args.selects(&crossing) { printer.print(&crossing) } else { Ok(()) };
+            let is_selected = args.selects(&crossing) && (args.all || !classifier.may_be_canary(&entry.flow));
+            printed = if is_selected { printer.print(&crossing) } else { Ok(()) };
         }
     })?;
     printed.and_then(|()| printer.finish())?;

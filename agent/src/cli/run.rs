@@ -80,7 +80,8 @@ async fn keep(claim: Claim, config: Config, args: &SettingsArgs, mut file: Optio
     let listener = http::bind(config.settings.process.listen)?;
     let agent = Agent::start(claim, config, essential::own())?;
     let mut observer = agent.observer();
-    let mut server = std::pin::pin!(http::serve(listener, Arc::new(agent.observer())));
+    let local = tokio::net::UnixListener::bind(http::LOCAL_SOCKET).ok();
+    let mut server = std::pin::pin!(http::serve(listener, local, Arc::new(agent.observer())));
     let reload = |file: RawSettings| agent.reconfigure(Config::new(args.raw_with(file)));
     if let Some(file) = &mut file {
         file.watch();

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use nat_core::Class;
@@ -15,8 +14,8 @@ use crate::cli::output::{self, Format, Labelled};
 use crate::config::SettingsArgs;
 use crate::doctor::Grade;
 use crate::kube::node::api::{Mode, NodeStatus, PodStatus, PodSummary, Reason};
-use crate::status::{LockMode, PeerState, Protection, Status};
-use crate::text::escape;
+use crate::status::{LockMode, PeerState, Protection, Reachability, ReachabilityState, Status};
+use crate::text::{ago, escape, timestamp};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,7 +23,7 @@ Examples:
   twinat status --agent http://10.100.23.42:9470 -o json
   twinat status --pod kube-system/vpn-shoot-0
 
-The exit status is 1 if the agent is silent or unready, or the two ends' plans mismatch.";
+The exit status is 1 if the agent is silent or unready, a peer is lost, or the two ends' plans mismatch.";
 
 /// Without `--all`, no more mappings or ranges are listed.
 const MAX_ROWS: usize = 12;
@@ -35,7 +34,7 @@ const MAX_ROWS: usize = 12;
 pub struct Args {
     #[command(flatten)]
     agent: AgentArgs,
-    /// List every mapping, not only the busiest
+    /// List every mapping and every sampled drop
     #[arg(short, long)]
     all: bool,
     /// How to print it
@@ -60,12 +59,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn end_is_fine(status: &Status) -> bool {
-    status.ready && status.peer.state != PeerState::Mismatch && status.peer.refused.is_empty()
+    let has_lost_a_peer = status.reachability.iter().any(Reachability::is_lost);
+    status.ready && !has_lost_a_peer && status.peer.state != PeerState::Mismatch && status.peer.refused.is_empty()
 }
 
 fn pod_is_fine(pod: &PodSummary) -> bool {
     let as_intended = pod.programmed || matches!(pod.reason, Reason::NotNeeded | Reason::DryRun | Reason::GracePeriod);
-    as_intended && pod.peer != Some(PeerState::Mismatch)
+    as_intended && !pod.peer_lost && pod.peer != Some(PeerState::Mismatch)
 }
 
 fn node_is_fine(node: &NodeStatus) -> bool {
@@ -86,7 +86,8 @@ fn show_node(screen: &mut Labelled<impl Write>, node: &NodeStatus) -> io::Result
         return Ok(());
     }
     let rows = node.pods.iter().map(|pod| {
-        let (side, peer) = (pod.side.map(|side| side.to_string()), pod.peer.map(|peer| peer.name().into()));
+        let peer = if pod.peer_lost { Some("lost") } else { pod.peer.map(PeerState::name) };
+        let (side, peer) = (pod.side.map(|side| side.to_string()), peer.map(String::from));
         let [side, plan, peer] = [side, pod.plan_id.clone(), peer].map(|cell| cell.unwrap_or("-".into()));
         [pod.pod.to_string(), pod.reason.to_string(), side, plan, peer, pod.message.clone()]
             .map(|cell| escape(&cell).into())
@@ -117,6 +118,7 @@ fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> 
     let warnings = reload.chain(status.warnings.iter().chain(&plan.warnings).cloned());
     screen.graded("Warnings", warnings.take(rows).map(|warning| (Grade::Warn, warning)))?;
     show_routing(screen, status, rows)?;
+    screen.graded("Reachable", status.reachability.iter().map(reachability))?;
     show_peer(screen, status)?;
 
     let lock = match (status.lock.held, status.lock.mode) {
@@ -134,7 +136,9 @@ fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> 
     }
     let drops = status.readings.drops.iter().filter(|&(_, &count)| count > 0);
     let drops: Vec<_> = drops.map(|(reason, count)| format!("{count} {}", reason.name())).collect();
-    screen.plain("Drops", [if drops.is_empty() { "none".into() } else { drops.join(", ") }])?;
+    let total = if drops.is_empty() { "none".into() } else { drops.join(", ") };
+    let samples = status.dropped.iter().take(rows / 2).map(|dropped| format!("  {dropped}, {}", ago(dropped.last_seen)));
+    screen.plain("Drops", [total].into_iter().chain(samples))?;
     let usage = status.readings.conntrack.map(|usage| format!("{} of {} entries", usage.entries, usage.limit));
     screen.plain("Conntrack", usage)?;
     screen.below(&mappings(status, rows))
@@ -167,6 +171,15 @@ fn show_routing(screen: &mut Labelled<impl Write>, status: &Status, rows: usize)
         format!("{}{via} dev {}", route.address, route.device)
     });
     screen.plain("Ways back", learned)
+}
+
+fn reachability(Reachability { peer, state, since, detail }: &Reachability) -> (Grade, String) {
+    let since = since.map(|since| format!(" since {} ({})", timestamp(since), ago(since))).unwrap_or_default();
+    match state {
+        ReachabilityState::Reachable => (Grade::Ok, format!("{peer}: yes{since}: {detail}")),
+        ReachabilityState::Lost => (Grade::Fail, format!("{peer}: no, lost{since}: {detail}")),
+        ReachabilityState::NeverHeard => (Grade::Warn, format!("{peer}: unknown: {detail}")),
+    }
 }
 
 fn show_peer(screen: &mut Labelled<impl Write>, status: &Status) -> io::Result<()> {
@@ -222,9 +235,4 @@ fn mappings(status: &Status, most: usize) -> String {
         0 => table,
         more => format!("{table}\nand {more} more; --all lists them"),
     }
-}
-
-fn ago(time: f64) -> String {
-    let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64() - time;
-    format!("{} ago", humantime::format_duration(Duration::from_secs(seconds as u64)))
 }

@@ -27,6 +27,7 @@ pub enum Key {
     Peer,
     TransferNetwork,
     ProbePort,
+    Canary,
     OnMismatch,
     LockTable,
     ResyncInterval,
@@ -87,7 +88,8 @@ pub const GROUPS: [(&str, &[Spec]); 4] = [
         one(Key::LearnTimeout, "learn-timeout", "DURATION", "HA shoot: forget the way to a seed end after this much silence [default: 10m]"),
         list(Key::Peer, "peer", "ADDR|none", "The other end's address in the tunnel: the seed probes it, and on a tap device it is the next hop [default: the paths' next hops, or found by probes]"),
         one(Key::TransferNetwork, "transfer-network", "CIDR", "The IPv6 network of vpn2's tunnel devices, as in its VPN_NETWORK [default: fd8f:6d53:b97a:1::/96]"),
-        one(Key::ProbePort, "probe-port", "PORT", "The UDP port of the shoot's agent [default: 9471]"),
+        one(Key::ProbePort, "probe-port", "PORT", "The port of the shoot's agent: UDP for probes, TCP for canaries [default: 9471]"),
+        one(Key::Canary, "canary", "on|off", "Whether the seed end keeps testing the translated path, and the shoot end answers that [default: on]"),
         one(Key::OnMismatch, "on-mismatch", "drop|warn", "What happens to new connections to an alias that the other end, or vpn2, maps differently [default: drop]"),
     ]),
     ("The daemon", &[

@@ -124,6 +124,7 @@ impl Reader<'_> {
             learn_timeout: self.within(Key::LearnTimeout, seconds(2)..=seconds(604_800)).unwrap_or(seconds(600)),
             probing: Probing {
                 port: self.within(Key::ProbePort, 1..=65535u32).unwrap_or(9471) as u16,
+                canary: self.one(Key::Canary).unwrap_or(true),
                 addresses,
                 on_mismatch: self.one(Key::OnMismatch).unwrap_or(OnMismatch::Drop),
             },

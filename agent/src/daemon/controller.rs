@@ -13,6 +13,7 @@ use twinat_netlink::Difference;
 use twinat_netlink::nft::RepairMode;
 use twinat_netlink::route::{Network, Route};
 
+use super::canary_block::CanaryBlock;
 use super::error::Error;
 use super::history::{AliasHistory, union};
 use super::reload;
@@ -27,7 +28,7 @@ use crate::dataplane::rules::{HostInputs, RuleInputs};
 use crate::dataplane::{DataPlane, SweepScope};
 use crate::input::BadInput;
 use crate::intent::{Classifier, EssentialAddress, Host, RouteChoices};
-use crate::peer::Sessions;
+use crate::peer::{OwnState, Sessions};
 use crate::profile::Config;
 use crate::status::PeerReport;
 use crate::text::escape;
@@ -47,6 +48,7 @@ pub(super) struct Controller<Plane> {
     routes: RouteReconciler,
     sweeper: Sweeper,
     vpn2: Vpn2Check,
+    canary_block: CanaryBlock,
     history: AliasHistory,
     host_inputs: HostInputs,
     /// The sessions' latest decisions.
@@ -95,6 +97,7 @@ impl<Plane: DataPlane> Controller<Plane> {
             routes: RouteReconciler::default(),
             sweeper: Sweeper::new(now),
             vpn2: Vpn2Check::new(&mut plane, intent),
+            canary_block: CanaryBlock::default(),
             history,
             host_inputs: HostInputs::default(),
             choices: RouteChoices::new(),
@@ -157,11 +160,14 @@ impl<Plane: DataPlane> Controller<Plane> {
 
         let fault = self.faults().next().cloned();
         let now = self.plane.now();
-        self.sessions.poll(fault.as_deref(), |link| self.plane.received_packets(link), now);
+        let own = OwnState { fault: fault.as_deref(), canaries_are_blocked: self.canary_block.is_blocked() };
+        self.sessions.poll(own, |link| self.plane.received_packets(link), now);
         self.sweeper.poll(&mut self.plane, &self.config.intent);
         self.update_desired_state();
         failures.extend(self.reconcile());
-        self.sessions.announce(self.plane.now());
+        let fault = self.faults().next().cloned();
+        self.sessions.announce(OwnState { fault: fault.as_deref(), ..own }, self.plane.now());
+        self.canary_block.poll(&mut self.plane, &self.config.intent, &self.sessions.take_canary_news());
 
         if self.rules.is_in_force() {
             let started = self.sweeper.start_if_wanted(
@@ -199,9 +205,10 @@ impl<Plane: DataPlane> Controller<Plane> {
         Snapshot {
             config: self.config.clone(),
             faults: self.faults().cloned().collect(),
-            warnings: self.vpn2.warning().into_iter().chain(self.routes.warnings().iter().cloned()).collect(),
+            warnings: self.vpn2.warning().into_iter().chain(self.canary_block.warning()).chain(self.routes.warnings().iter().cloned()).collect(),
             protection: self.plane.protection(),
             peer: PeerReport::new(sessions.agents, union(&[&self.sessions.refused(now), self.vpn2.refused()])),
+            reachability: sessions.reachability,
             paths: sessions.paths,
             learned: sessions.learned,
             conntrack_deleted: self.plane.flows_deleted(),

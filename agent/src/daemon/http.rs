@@ -14,7 +14,8 @@ use hyper::server::conn::http1;
 use hyper::{Method, Response, StatusCode, Uri};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinHandle;
 
 use super::watchdog;
@@ -24,6 +25,10 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(15);
+
+/// An abstract socket on which an agent serves the same pages. No firewall stands between it and a command in the same
+/// network namespace.
+pub const LOCAL_SOCKET: &str = "\0twinat";
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -61,11 +66,19 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<std::net::TcpListener> {
 }
 
 /// Serves until the future is dropped.
-pub async fn serve(listener: std::net::TcpListener, pages: Arc<dyn Pages>) -> std::io::Result<Infallible> {
+pub async fn serve(listener: std::net::TcpListener, local: Option<UnixListener>, pages: Arc<dyn Pages>) -> std::io::Result<Infallible> {
     let listener = TcpListener::from_std(listener)?;
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => {
+                accepted.map(|(stream, _)| tokio::spawn(serve_connection(stream, pages.clone())))
+            }
+            Some(accepted) = async { Some(local.as_ref()?.accept().await) } => {
+                accepted.map(|(stream, _)| tokio::spawn(serve_connection(stream, pages.clone())))
+            }
+        };
+        let Ok(connection) = accepted else {
             // Out of descriptors, most likely.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
@@ -76,13 +89,13 @@ pub async fn serve(listener: std::net::TcpListener, pages: Arc<dyn Pages>) -> st
         {
             oldest.abort();
         }
-        connections.push_back(tokio::spawn(serve_connection(stream, pages.clone())));
+        connections.push_back(connection);
         // Serve the connections that are open before accepting more.
         tokio::task::yield_now().await;
     }
 }
 
-async fn serve_connection(stream: TcpStream, pages: Arc<dyn Pages>) {
+async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, pages: Arc<dyn Pages>) {
     let service = hyper::service::service_fn(|request| {
         std::future::ready(Ok::<_, Infallible>(respond(&*pages, request.method(), request.uri())))
     });

@@ -11,7 +11,7 @@ use twinat_netlink::ObjectKind;
 use super::observer::Observer;
 use super::scheduler::Trigger;
 use super::snapshot::{DURATION_BUCKETS, Snapshot};
-use crate::status::{PeerState, Protection, Readings};
+use crate::status::{PeerState, Protection, ReachabilityState, Readings};
 use crate::stderr::lost_lines;
 use crate::text::escape;
 
@@ -119,6 +119,11 @@ const METRICS: &[Metric] = metrics! {
     };
     Gauge "peer_state" "How this end's plan compares with the other end's: 1 for the current state." |agent, out| {
         PeerState::ALL.into_iter().for_each(|state| out.add([("state", &state.name())], state == agent.snapshot.peer.state));
+    };
+    Gauge "peer_reachable" "Whether traffic gets to the peer and back. Absent while no agent was ever heard there." |agent, out| {
+        for peer in agent.snapshot.reachability.iter().filter(|peer| peer.state != ReachabilityState::NeverHeard) {
+            out.add([("peer", &peer.peer)], !peer.is_lost());
+        }
     };
     Gauge "path_up" "Whether the path is healthy."
         |agent, out| agent.snapshot.paths.iter().for_each(|path| out.add([("path", &path.path)], path.up));

@@ -5,6 +5,7 @@
 //! listener for longer than it takes to copy a snapshot, so no client can delay a repair.
 
 mod agent;
+mod canary_block;
 mod controller;
 mod error;
 pub mod essential;

@@ -47,8 +47,10 @@ impl Observer {
     }
 
     pub fn status(&self) -> Status {
-        let (Snapshot { config, faults, warnings, protection, peer, paths, learned, stats, .. }, readings) =
+        let (Snapshot { config, faults, warnings, protection, peer, reachability, paths, learned, stats, .. }, readings) =
             self.read();
+        let counters = self.counters.upgrade();
+        let dropped = counters.and_then(|counters| counters.lock().ok()?.table.dropped(&config.intent).ok());
         let shared = &config.settings.shared;
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -63,8 +65,10 @@ impl Observer {
             last_repair: stats.last_repair,
             reload_error: stats.reload_error,
             peer,
+            reachability,
             paths,
             learned,
+            dropped: dropped.unwrap_or_default(),
             readings,
         }
     }
@@ -104,14 +108,15 @@ impl CounterReader {
     }
 
     fn tunnels(&mut self, intent: &Intent) -> Vec<TunnelReport> {
+        let links = self.rtnl.links().unwrap_or_default();
+        let carries = intent.missing_carrier(&links).is_none();
         let report = |Link { name, running, mtu, received_bytes, sent_bytes, .. }| TunnelReport {
             device: name,
-            up: running,
+            up: running && carries,
             mtu,
             received_bytes,
             sent_bytes,
         };
-        let links = self.rtnl.links().unwrap_or_default();
         let mut tunnels: Vec<_> = links.into_iter().filter(|link| intent.is_tunnel(&link.name)).map(report).collect();
         // A tunnel that does not exist is reported as down, so that an alert can see it.
         for pattern in &intent.tunnels {

@@ -7,7 +7,7 @@ use twinat_netlink::{Difference, ObjectKind};
 
 use super::scheduler::Trigger;
 use crate::profile::Config;
-use crate::status::{LearnedReport, PathReport, PeerReport, Protection, Repair};
+use crate::status::{LearnedReport, PathReport, PeerReport, Protection, Reachability, Repair};
 use crate::text::escape;
 
 /// The upper bounds of the reconcile histogram, in seconds.
@@ -23,6 +23,7 @@ pub struct Snapshot {
     pub warnings: Vec<String>,
     pub protection: Protection,
     pub peer: PeerReport,
+    pub reachability: Vec<Reachability>,
     pub paths: Vec<PathReport>,
     pub learned: Vec<LearnedReport>,
     pub conntrack_deleted: u64,

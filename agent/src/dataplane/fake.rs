@@ -202,6 +202,10 @@ impl DataPlane for Fake {
         Ok(Vec::new())
     }
 
+    fn rule_against_canaries(&mut self, _: &Intent) -> Option<String> {
+        None
+    }
+
     fn network(&mut self) -> Result<Network, Error> {
         let mut state = self.state();
         fail_if_due(&mut state.failures.reads).map_err(Error::at("list routes"))?;

@@ -43,6 +43,9 @@ pub trait DataPlane {
     /// Other programs' NETMAP rules.
     fn foreign_netmaps(&mut self) -> Result<Vec<Netmap>, Error>;
 
+    /// Another program's rule that surely drops canaries on their way to or from this agent, if there is one.
+    fn rule_against_canaries(&mut self, intent: &Intent) -> Option<String>;
+
     fn network(&mut self) -> Result<Network, Error>;
 
     /// `None` if the device is gone.

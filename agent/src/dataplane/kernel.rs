@@ -16,13 +16,13 @@ use twinat_netlink::{Difference, Event, Monitor};
 
 use super::adoption;
 use super::error::Error;
-use super::firewall::{self, Netmap};
+use super::firewall::{self, Firewalls, Netmap};
 use super::interface::{Changes, DataPlane, Inheritance, SweepScope};
 use super::routes::{FALLBACK_METRIC, ROUTE_METRIC, ROUTE_PROTOCOL};
 use super::sweep::Sweep;
 use super::sysctl::Sysctl;
 use super::table::TableClient;
-use crate::intent::{Classifier, Intent};
+use crate::intent::{Classifier, Host, Intent};
 use crate::status::{DropReason, LockMode, Protection};
 
 pub struct Kernel {
@@ -126,6 +126,11 @@ impl DataPlane for Kernel {
 
     fn foreign_netmaps(&mut self) -> Result<Vec<Netmap>, Error> {
         Ok(firewall::read_netmaps(self.table.nftables())?)
+    }
+
+    fn rule_against_canaries(&mut self, intent: &Intent) -> Option<String> {
+        let network = self.rtnl.network().ok()?;
+        Firewalls::read(self.table.nftables()).rule_against_canaries(&Host::new(intent, &network, &[]))
     }
 
     fn network(&mut self) -> Result<Network, Error> {

@@ -15,6 +15,7 @@ mod interface;
 mod kernel;
 pub mod routes;
 pub mod rules;
+mod sender;
 mod sockets;
 mod sweep;
 mod sysctl;
@@ -24,6 +25,7 @@ pub use claim::Claim;
 pub use error::Error;
 pub use interface::{DataPlane, SweepScope};
 pub use kernel::{Kernel, Waker};
+pub use sender::open_as;
 pub use sysctl::Sysctl;
 pub use table::TableClient;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tracing::warn;
 use twinat_netlink::nft::{Nftables, Ownership, RepairMode, SetName, Table, TableName};
@@ -12,11 +12,11 @@ use twinat_netlink::{self as netlink, Difference};
 use super::error::Error;
 use super::features;
 use super::rules::{
-    Recovered, arp_table_name, counter_name, counting_set, guard_table, guard_table_name, own_tables, recover,
+    Recovered, arp_table_name, counter_name, counting_set, guard_table, guard_table_name, own_tables, recover, sample_sets,
     table_name,
 };
 use crate::intent::Intent;
-use crate::status::{DropReason, LockMode, Protection};
+use crate::status::{DropReason, DroppedAddress, DroppedPackets, LockMode, Protection};
 
 /// A socket for the tables. If it locks or guards the rules, that lasts as long as this does.
 pub struct TableClient {
@@ -83,6 +83,36 @@ impl TableClient {
             }
         }
         Ok(drops)
+    }
+
+    /// Who has lately sent packets that the rules dropped, the latest first. A shared link's multicast is left out.
+    pub fn dropped(&mut self, intent: &Intent) -> Result<Vec<DroppedPackets>, Error> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let mut last_seen = BTreeMap::new();
+        for reason in DropReason::ALL {
+            for ((set, _), table) in sample_sets(reason).flat_map(|set| [(set.clone(), &self.name), (set, &self.guard)]) {
+                for sample in self.nftables.samples(table, &set.name)? {
+                    let seen = (now + sample.expires_in).saturating_sub(set.timeout).min(now);
+                    let latest = last_seen.entry((reason, sample.source, sample.destination)).or_insert(seen);
+                    *latest = seen.max(*latest);
+                }
+            }
+        }
+        let address = |address| match intent.resolve(address) {
+            Some(real) => DroppedAddress { address: real, alias: Some(address) },
+            None => DroppedAddress { address, alias: None },
+        };
+        let unicast = last_seen.into_iter().filter(|((_, _, destination), _)| !destination.is_multicast());
+        let mut dropped: Vec<_> = unicast
+            .map(|((reason, source, destination), seen)| DroppedPackets {
+                reason,
+                source: address(source),
+                destination: address(destination),
+                last_seen: seen.as_secs_f64(),
+            })
+            .collect();
+        dropped.sort_by(|a, b| b.last_seen.total_cmp(&a.last_seen));
+        Ok(dropped)
     }
 
     /// The connections counted in each series, by its first alias. A connection is counted by the table that

@@ -9,5 +9,7 @@ pub const PROXY_MARK: u32 = 0x0400_0000;
 /// The conntrack mark bit of a TCP connection that may send nothing more. Its entry is kept, because without one its
 /// packets would reach a local host.
 pub const CUT_MARK: u32 = 0x0800_0000;
-/// The socket mark with which `doctor` is taken for the proxy. Setting a mark needs privilege.
+/// All of those bits.
+pub const OWN_MARKS: u32 = TUNNEL_MARK | STALE_MARK | PROXY_MARK | CUT_MARK;
+/// The socket mark with which `doctor` and the canaries are taken for the proxy. Setting a mark needs privilege.
 pub const DOCTOR_MARK: u32 = 0x7477_0000;

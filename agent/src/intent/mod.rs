@@ -4,6 +4,7 @@
 //! all read it, and none of them knows which profile it came from. Nothing here touches the kernel.
 
 mod address_set;
+mod canary;
 mod changes;
 mod classifier;
 mod gateway;
@@ -14,11 +15,12 @@ mod peer;
 mod site;
 
 pub use address_set::AddressSet;
+pub use canary::{CanaryTarget, MAX_CANARY_HOPS};
 pub use changes::{AliasChanges, AliasPair};
 pub use classifier::{Classifier, Crossing, FlowAction};
 pub use gateway::{address_at, is_host_of};
 pub use host::{EssentialAddress, Host, Withheld};
-pub use marks::{CUT_MARK, DOCTOR_MARK, PROXY_MARK, STALE_MARK, TUNNEL_MARK};
+pub use marks::{CUT_MARK, DOCTOR_MARK, OWN_MARKS, PROXY_MARK, STALE_MARK, TUNNEL_MARK};
 pub use model::{Access, Description, Encapsulation, Intent, Proxy, RouteOwner, Warning};
 pub use peer::{
     EchoTiming, MAX_PATHS, OnMismatch, Path, Peer, PeerAddresses, Probing, Reach, RouteChoice, RouteChoices,

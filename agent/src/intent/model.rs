@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv6Net};
 use nat_core::{AddressPlan, PlanId, SiteId};
 use twinat_netlink::nft::{DevicePattern, IpVersion, Sender};
+use twinat_netlink::route::Link;
 
 use super::address_set::AddressSet;
 use super::changes::AliasPair;
@@ -117,6 +119,14 @@ impl Intent {
         matches!(self.access, Access::Outbound { .. })
     }
 
+    /// The local senders that may dial a peer by its real addresses. A callee has none.
+    pub fn proxy_senders(&self) -> &[Sender] {
+        match &self.access {
+            Access::Outbound { proxy } => &proxy.senders,
+            Access::Inbound => &[],
+        }
+    }
+
     /// The sites that open connections.
     pub fn callers(&self) -> impl Iterator<Item = &Site> {
         self.sites.iter().filter(|site| self.calls(site))
@@ -171,6 +181,14 @@ impl Intent {
         pairs
     }
 
+    /// The real address that an alias stands for. For many addresses, use a `Classifier`.
+    pub fn resolve(&self, alias: IpAddr) -> Option<IpAddr> {
+        let IpAddr::V4(alias) = alias else { return None };
+        let mappings = &self.classes().find(|class| class.pool.contains(&alias))?.mappings;
+        let mapping = mappings.get(mappings.partition_point(|mapping| mapping.alias.broadcast() < alias))?;
+        mapping.alias.contains(&alias).then(|| (mapping.real.network() | alias & mapping.real.hostmask()).into())
+    }
+
     /// Builds the lookup tables, which take up to a few MiB for a large plan.
     pub fn address_plan(&self) -> AddressPlan {
         let mappings: Vec<_> = self.sites.iter().flat_map(Site::mappings).collect();
@@ -179,6 +197,13 @@ impl Intent {
 
     pub fn is_tunnel(&self, device: &str) -> bool {
         self.tunnels.iter().any(|tunnel| tunnel.matches(device))
+    }
+
+    /// The device that carries the wrapped packets, if it is among `links` and is down. The devices that unwrap them
+    /// keep their carrier meanwhile, but nothing gets through.
+    pub fn missing_carrier(&self, links: &[Link]) -> Option<&DevicePattern> {
+        let carrier = &self.encapsulation.as_ref()?.carrier;
+        links.iter().any(|link| carrier.matches(&link.name) && !link.running).then_some(carrier)
     }
 
     /// Whether the agent keeps a route to each address that the peer's probes announce.

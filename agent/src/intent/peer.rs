@@ -55,8 +55,10 @@ pub struct EchoTiming {
 /// How the two agents compare their aliases.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probing {
-    /// The UDP port on which the callee's agent answers.
+    /// The port on which the callee's agent answers: probes over UDP, and canaries over TCP.
     pub port: u16,
+    /// Whether a caller sends canaries, and a callee answers them.
+    pub canary: bool,
     pub addresses: PeerAddresses,
     pub on_mismatch: OnMismatch,
 }
@@ -97,6 +99,11 @@ impl Peer {
             Reach::Paths(paths) => paths,
             Reach::Tunnel | Reach::HostRoutes { .. } => &[],
         }
+    }
+
+    /// Where there are replicas but no paths, another program routes, and may choose any of them.
+    pub fn any_replica_may_be_in_use(&self) -> bool {
+        self.replicated && self.paths().is_empty()
     }
 
     /// The choice that twinat's routes in the kernel reflect. An earlier agent may have made it.

@@ -1,9 +1,10 @@
-//! A session with each peer: probes, agreement on the aliases, and the choice of a path.
+//! A session with each peer: probes, agreement on the aliases, the choice of a path, and canaries that test it.
 //!
 //! The caller's agent asks, and the callee's agent, which is not trusted, answers. `prober`, `responder`,
 //! `search`, `gateways` and `paths::selector` are state machines, into which datagrams and the time are passed.
 //! `outbound` and `inbound` join them to sockets.
 
+mod canary;
 mod compare;
 mod error;
 mod gateways;
@@ -12,6 +13,8 @@ mod inbound;
 mod outbound;
 mod paths;
 mod prober;
+mod query;
+mod reachability;
 mod responder;
 mod search;
 mod session;
@@ -21,11 +24,13 @@ mod targets;
 mod timing;
 pub mod wire;
 
+pub use canary::{Attempt, Canary, Outcome};
 pub use error::Error;
 pub use paths::Pinger;
 pub use prober::Prober;
+pub use query::{Answer, ask_peer};
 pub use responder::Responder;
-pub use session::{Session, SessionReport, SessionStart};
+pub use session::{OwnState, Session, SessionReport, SessionStart};
 pub use sessions::{Sessions, open_offline, open_online};
 pub use targets::ProbeTarget;
 

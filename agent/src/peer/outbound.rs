@@ -1,4 +1,4 @@
-//! The session with a peer that this site calls: the prober and the path selector, and their sockets.
+//! The session with a peer that this site calls: the prober, the path selector and the canaries, and their sockets.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -11,16 +11,19 @@ use nat_core::{AddressPlan, Real, SiteId};
 use tracing::{info, warn};
 use twinat_netlink::route::LinkIndex;
 
+use super::canary::{CanarySender, hop_limit_after};
 use super::error::Error;
 use super::gateways::Gateways;
 use super::paths::{PathSelector, Pinger, Switch};
 use super::prober::Prober;
+use super::reachability::ReachabilityTracker;
 use super::search::Search;
-use super::session::{MAX_DATAGRAMS, Session, SessionReport, SessionStart};
-use super::socket::{DatagramSocket, Envelope};
+use super::session::{MAX_DATAGRAMS, OwnState, Session, SessionReport, SessionStart};
+use super::socket::{DatagramSocket, Envelope, Received};
 use super::targets::{ProbeTarget, probe_targets, search_candidates};
 use super::wire::{MAX_BYTES, Probe, Reply};
 use crate::intent::{Host, Intent, MAX_PATHS, Path, Peer, RouteChoice};
+use crate::status::Reachability;
 
 /// More packets in one interval than the answers to every echo and probe, and their neighbour discovery, add up to.
 const BULK_PACKETS: u64 = 3 * MAX_PATHS as u64;
@@ -45,6 +48,8 @@ pub(super) struct OutboundSession {
     links: Vec<Option<LinkIndex>>,
     /// Taken when an echo on the active path was last overdue.
     last_sample: Option<TrafficSample>,
+    canaries: CanarySender,
+    reachability: ReachabilityTracker,
 }
 
 /// How many packets a device had received at some time.
@@ -86,6 +91,8 @@ impl OutboundSession {
             pingers: open_pingers(peer.paths())?,
             links: vec![None; peer.paths().len()],
             last_sample: None,
+            canaries: CanarySender::new(id, now),
+            reachability: ReachabilityTracker::new(&intent.site(id).name, now),
         })
     }
 
@@ -98,8 +105,11 @@ impl OutboundSession {
         let mut has_found_an_agent = false;
         for socket in &self.sockets {
             for _ in 0..MAX_DATAGRAMS {
-                let Some((bytes, envelope)) = socket.receive(&mut buffer) else { break };
+                let Some(Received { bytes, envelope, hop_limit }) = socket.receive(&mut buffer) else { break };
                 if let Some(reply) = Reply::parse(bytes) {
+                    if reply.answers_canaries && self.prober.expects(envelope.remote.ip(), envelope.link, reply.nonce) {
+                        self.canaries.set_hop_limit(hop_limit_after(hop_limit));
+                    }
                     has_found_an_agent |= self.search.receive(envelope.remote.ip(), envelope.link, reply.nonce);
                     self.prober.receive(envelope.remote.ip(), envelope.link, reply, now);
                 }
@@ -197,6 +207,11 @@ impl Session for OutboundSession {
             self.pingers = open_pingers(peer.paths())?;
             self.links = vec![None; peer.paths().len()];
         }
+        if peer.probing.addresses != self.peer().probing.addresses {
+            // What was heard at the former addresses says nothing of these.
+            self.canaries = CanarySender::new(self.peer, now);
+            self.reachability = ReachabilityTracker::new(&intent.site(self.peer).name, now);
+        }
         self.selector.reconfigure(peer.paths(), peer.echoes, now);
         self.prober.reconfigure(intent.clone(), now);
         self.address_plan = intent.address_plan();
@@ -214,6 +229,7 @@ impl Session for OutboundSession {
         self.own_addresses = host.caller_addresses().into_iter().map(|own| self.own_address_in_tunnel(own)).collect();
         self.shared_links = host.tunnels().filter(|link| link.uses_arp).map(|link| link.index).collect();
         self.gateways.observe(host, peer);
+        self.canaries.observe(host);
         self.likely_targets = probe_targets(host, peer);
         self.search.set_candidates(search_candidates(host, peer), now);
         self.update_targets(now);
@@ -222,24 +238,31 @@ impl Session for OutboundSession {
 
     fn sockets(&self) -> Vec<BorrowedFd<'_>> {
         let waiting = self.pingers.iter().flatten().filter(|pinger| pinger.is_waiting());
-        self.sockets.iter().map(AsFd::as_fd).chain(waiting.map(AsFd::as_fd)).collect()
+        self.sockets.iter().map(AsFd::as_fd).chain(waiting.map(AsFd::as_fd)).chain(self.canaries.sockets()).collect()
     }
 
     fn deadline(&self) -> Option<Instant> {
-        [self.selector.deadline(), self.prober.deadline(), self.search.deadline()].into_iter().flatten().min()
+        let probes = [self.selector.deadline(), self.prober.deadline(), self.search.deadline()];
+        probes.into_iter().chain([self.canaries.deadline(), self.reachability.deadline()]).flatten().min()
     }
 
-    fn poll(&mut self, _: Option<&str>, received_packets: &mut dyn FnMut(LinkIndex) -> Option<u64>, now: Instant) {
+    fn poll(&mut self, _: OwnState<'_>, received_packets: &mut dyn FnMut(LinkIndex) -> Option<u64>, now: Instant) {
         self.read_replies(now);
+        self.canaries.receive(&self.intent, now);
         self.read_echoes(now);
         self.count_traffic_as_life(received_packets, now);
         self.send_echoes(now);
         self.select_path(now);
     }
 
-    fn announce(&mut self, now: Instant) {
+    fn announce(&mut self, own: OwnState<'_>, now: Instant) {
+        let news = self.prober.agents_in_use(now);
+        self.canaries.send(&self.intent, news.as_ref(), &self.prober.refused(now), own.fault.is_none(), now);
+        self.reachability.update(self.canaries.evidence(news.as_ref()), now);
         while let Some((address, link, probe)) = self.prober.poll(now) {
-            self.send_probe(address, link, &probe);
+            // Canaries take only the active path.
+            let canaries = if probe.active { self.canaries.news() } else { probe.canaries };
+            self.send_probe(address, link, &Probe { canaries, ..probe });
         }
         self.send_search_probes(now);
     }
@@ -253,7 +276,8 @@ impl Session for OutboundSession {
     }
 
     fn report(&self, now: Instant) -> SessionReport {
-        SessionReport { agents: self.prober.report(now).peers, paths: self.selector.report(), learned: Vec::new() }
+        let reachability = Reachability { canary_hop_limit: self.canaries.hop_limit(), ..self.reachability.report() };
+        SessionReport { agents: self.prober.report(now).peers, reachability: vec![reachability], paths: self.selector.report(), learned: Vec::new() }
     }
 }
 
@@ -283,7 +307,7 @@ impl Session for OfflineSession {
         None
     }
 
-    fn poll(&mut self, _: Option<&str>, _: &mut dyn FnMut(LinkIndex) -> Option<u64>, _: Instant) {}
+    fn poll(&mut self, _: OwnState<'_>, _: &mut dyn FnMut(LinkIndex) -> Option<u64>, _: Instant) {}
 
     fn route_choice(&self) -> RouteChoice {
         RouteChoice { active_path: self.active_path, gateways: self.gateways.clone(), ..RouteChoice::default() }

@@ -14,7 +14,7 @@ use super::compare::{Comparison, PlanSummary, compare, conflict_report};
 use super::paths::Replica;
 use super::targets::ProbeTarget;
 use super::timing::{INTERVAL, SILENCE};
-use super::wire::{Agreement, Page, Pair, Probe, Reply, nonce};
+use super::wire::{Agreement, CanaryNews, Page, Pair, Probe, Reply, nonce};
 use crate::intent::{Intent, OnMismatch, Peer, PeerAddresses, Site};
 use crate::status::{PeerEnd, PeerReport, PeerState};
 use crate::text::escape;
@@ -62,6 +62,17 @@ struct LastReply {
     at: Instant,
     replica: u64,
     unready: Option<String>,
+    answers_canaries: bool,
+}
+
+/// What the agents say that traffic may be routed to.
+pub(super) struct AgentNews<'a> {
+    /// When the latest of them answered.
+    pub heard_at: Instant,
+    /// Whether all of them take canaries.
+    pub answers_canaries: bool,
+    /// The reason of one, if all are unready.
+    pub unready: Option<&'a str>,
 }
 
 impl Prober {
@@ -157,6 +168,7 @@ impl Prober {
             page: remote.fetch.as_ref().map(|(_, pairs)| pairs.len() as u32),
             agreement,
             addresses: self.own_addresses.clone(),
+            canaries: CanaryNews::None,
         };
         Some((address, link, probe))
     }
@@ -173,12 +185,31 @@ impl Prober {
             page: None,
             agreement: None,
             addresses: Vec::new(),
+            canaries: CanaryNews::None,
         }
+    }
+
+    /// `None` while none of them answers.
+    pub(super) fn agents_in_use(&self, now: Instant) -> Option<AgentNews<'_>> {
+        let in_use = self.remotes.values().filter(|remote| remote.path.is_none() || remote.path == self.active_path);
+        let answering = in_use.filter(|remote| remote.replied_within(SILENCE, now));
+        let replies: Vec<_> = answering.filter_map(|remote| remote.last_reply.as_ref()).collect();
+        let latest = replies.iter().max_by_key(|reply| reply.at)?;
+        Some(AgentNews {
+            heard_at: latest.at,
+            answers_canaries: replies.iter().all(|reply| reply.answers_canaries),
+            unready: latest.unready.as_deref().filter(|_| replies.iter().all(|reply| reply.unready.is_some())),
+        })
     }
 
     /// The addresses at which an agent answers, with their devices.
     pub(super) fn answering(&self, now: Instant) -> impl Iterator<Item = (IpAddr, LinkIndex)> + '_ {
         self.remotes.iter().filter(move |(_, remote)| remote.replied_within(SILENCE, now)).map(|(&key, _)| key)
+    }
+
+    /// Whether a probe with this nonce went there, and has no reply yet.
+    pub(super) fn expects(&self, address: IpAddr, link: LinkIndex, nonce: u64) -> bool {
+        self.remotes.get(&(address, link)).is_some_and(|remote| remote.nonces.iter().any(|&(sent, _)| sent == nonce))
     }
 
     /// A reply counts once, and only from where its probe went.
@@ -193,7 +224,7 @@ impl Prober {
         if let Some(reason) = unready.as_ref().filter(|_| was_ready) {
             warn!("the {} end at {address} is unready, and says: {reason}", site.name);
         }
-        remote.last_reply = Some(LastReply { at: now, replica: reply.replica, unready });
+        remote.last_reply = Some(LastReply { at: now, replica: reply.replica, unready, answers_canaries: reply.answers_canaries });
 
         if remote.plan.as_ref().is_some_and(|(theirs, _)| theirs.id == reply.plan) {
             remote.fetch = None;
@@ -249,7 +280,7 @@ impl Prober {
             recent.filter(may_be_in_use).filter_map(|remote| Some(&remote.plan.as_ref()?.1))
         };
         // If only one replica can be in use and one is answering, the silent ones have been replaced by it.
-        let silent_ones_are_gone = !self.any_replica_may_be_in_use() && comparisons_within(SILENCE).next().is_some();
+        let silent_ones_are_gone = !self.peer().any_replica_may_be_in_use() && comparisons_within(SILENCE).next().is_some();
         let comparisons = comparisons_within(if silent_ones_are_gone { SILENCE } else { PLAN_LIFETIME });
         let inherited = self.inherited.iter().filter(|&&(_, until)| now < until).map(|(aliases, _)| aliases);
         let lists = comparisons.map(|comparison| &comparison.unsafe_aliases).chain(inherited);
@@ -276,11 +307,6 @@ impl Prober {
         &self.intent.peers[&self.peer]
     }
 
-    /// Where there are replicas but no paths, another program routes, and may choose any of them.
-    fn any_replica_may_be_in_use(&self) -> bool {
-        self.peer().replicated && self.peer().paths().is_empty()
-    }
-
     /// The replica on the active path, once its present plan has been compared.
     fn compared_replica_in_use(&self) -> Option<u64> {
         let active = self.remotes.values().filter(|remote| remote.path == self.active_path);
@@ -293,7 +319,7 @@ impl Prober {
         let in_use = || self.remotes.values().filter(|remote| remote.path == self.active_path);
         let any_compared = in_use().any(|remote| remote.plan.is_some());
         let all_compared = in_use().all(|remote| remote.plan.is_some());
-        if any_compared && (all_compared || !self.any_replica_may_be_in_use()) {
+        if any_compared && (all_compared || !self.peer().any_replica_may_be_in_use()) {
             self.inherited = None;
         }
     }

@@ -56,7 +56,8 @@ impl Responder {
         self.learn(address, LearnedRoute { hop, at: now, instance: 0, sequence: 0 });
     }
 
-    /// The caller has checked that `link` is a tunnel. `fault` is why this end is unready.
+    /// The caller has checked that `link` is a tunnel. `fault` is why this end is unready. The reply
+    /// offers no canary, which is for the session to do.
     pub fn answer(&mut self, from: IpAddr, link: LinkIndex, probe: Probe, fault: Option<&str>, now: Instant) -> Reply {
         if probe.active {
             let hop = NextHop { link, gateway: Some(from) };
@@ -76,6 +77,7 @@ impl Responder {
             replica: self.replica,
             unready: fault.map(String::from),
             page,
+            answers_canaries: false,
         };
         self.record_agent(from, probe, now);
         reply

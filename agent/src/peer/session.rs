@@ -9,8 +9,9 @@ use nat_core::SiteId;
 use twinat_netlink::route::LinkIndex;
 
 use super::error::Error;
+use super::wire::CanaryNews;
 use crate::intent::{Host, Intent, RouteChoice};
-use crate::status::{LearnedReport, PathReport, PeerEnd};
+use crate::status::{LearnedReport, PathReport, PeerEnd, Reachability};
 
 /// One round reads no more datagrams from a socket, so that a flood of them cannot delay a repair.
 pub(super) const MAX_DATAGRAMS: usize = 64;
@@ -29,12 +30,16 @@ pub trait Session: Send {
     /// When it next has something to do.
     fn deadline(&self) -> Option<Instant>;
 
-    /// Handles the datagrams that have come, and the passing of time. `fault` is why this end is unready, and
-    /// `received_packets` reads a device's counter.
-    fn poll(&mut self, fault: Option<&str>, received_packets: &mut dyn FnMut(LinkIndex) -> Option<u64>, now: Instant);
+    /// Handles the datagrams that have come, and the passing of time. `received_packets` reads a device's counter.
+    fn poll(&mut self, own: OwnState<'_>, received_packets: &mut dyn FnMut(LinkIndex) -> Option<u64>, now: Instant);
 
     /// Tells the peer what was decided. It is called after the decisions were applied to the kernel.
-    fn announce(&mut self, _now: Instant) {}
+    fn announce(&mut self, _own: OwnState<'_>, _now: Instant) {}
+
+    /// What the peer has said of its canaries since the last call.
+    fn take_canary_news(&mut self) -> CanaryNews {
+        CanaryNews::None
+    }
 
     fn route_choice(&self) -> RouteChoice;
 
@@ -54,6 +59,15 @@ pub trait Session: Send {
     fn report(&self, now: Instant) -> SessionReport;
 }
 
+/// What the daemon knows of its own end.
+#[derive(Clone, Copy, Debug)]
+pub struct OwnState<'a> {
+    /// Why it is unready.
+    pub fault: Option<&'a str>,
+    /// Another program's rule keeps the canaries from this agent.
+    pub canaries_are_blocked: bool,
+}
+
 /// What a session starts from.
 pub struct SessionStart<'a> {
     pub intent: &'a Arc<Intent>,
@@ -69,6 +83,7 @@ pub struct SessionStart<'a> {
 pub struct SessionReport {
     /// The peer's agents that are heard.
     pub agents: Vec<PeerEnd>,
+    pub reachability: Vec<Reachability>,
     pub paths: Vec<PathReport>,
     pub learned: Vec<LearnedReport>,
 }

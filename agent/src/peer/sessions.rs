@@ -13,7 +13,8 @@ use twinat_netlink::route::{LinkIndex, Network};
 use super::error::Error;
 use super::inbound::InboundSession;
 use super::outbound::{OfflineSession, OutboundSession};
-use super::session::{Session, SessionReport, SessionStart};
+use super::session::{OwnState, Session, SessionReport, SessionStart};
+use super::wire::CanaryNews;
 use crate::intent::{Host, Intent, RouteChoices};
 
 type Opened = Result<Box<dyn Session>, Error>;
@@ -86,15 +87,19 @@ impl Sessions {
 
     pub fn poll(
         &mut self,
-        fault: Option<&str>,
+        own: OwnState<'_>,
         mut received_packets: impl FnMut(LinkIndex) -> Option<u64>,
         now: Instant,
     ) {
-        self.by_peer.values_mut().for_each(|session| session.poll(fault, &mut received_packets, now));
+        self.by_peer.values_mut().for_each(|session| session.poll(own, &mut received_packets, now));
     }
 
-    pub fn announce(&mut self, now: Instant) {
-        self.by_peer.values_mut().for_each(|session| session.announce(now));
+    pub fn announce(&mut self, own: OwnState<'_>, now: Instant) {
+        self.by_peer.values_mut().for_each(|session| session.announce(own, now));
+    }
+
+    pub fn take_canary_news(&mut self) -> Vec<CanaryNews> {
+        self.by_peer.values_mut().map(|session| session.take_canary_news()).collect()
     }
 
     pub fn route_choices(&self) -> RouteChoices {
@@ -115,8 +120,9 @@ impl Sessions {
 
     pub fn report(&self, now: Instant) -> SessionReport {
         let mut all = SessionReport::default();
-        for SessionReport { agents, paths, learned } in self.by_peer.values().map(|session| session.report(now)) {
+        for SessionReport { agents, reachability, paths, learned } in self.by_peer.values().map(|session| session.report(now)) {
             all.agents.extend(agents);
+            all.reachability.extend(reachability);
             all.paths.extend(paths);
             all.learned.extend(learned);
         }

@@ -26,6 +26,13 @@ pub(super) struct Envelope {
     pub link: LinkIndex,
 }
 
+/// A datagram that has come.
+pub(super) struct Received<'a> {
+    pub bytes: &'a [u8],
+    pub envelope: Envelope,
+    pub hop_limit: u8,
+}
+
 impl DatagramSocket {
     /// One UDP socket for each family that the kernel has. Port 0 takes any.
     pub fn udp(port: u16) -> io::Result<Vec<Self>> {
@@ -48,6 +55,12 @@ impl DatagramSocket {
     pub fn icmp(ipv6: bool) -> io::Result<Self> {
         let protocol = if ipv6 { Protocol::ICMPV6 } else { Protocol::ICMPV4 };
         Self::open(ipv6, Type::DGRAM, protocol).or_else(|_| Self::open(ipv6, Type::RAW, protocol))
+    }
+
+    /// The receiver can then tell how many routers lie in between.
+    pub fn use_the_largest_hop_limit(&self) -> io::Result<()> {
+        let limit = u8::MAX.into();
+        if self.ipv6 { self.socket.set_unicast_hops_v6(limit) } else { self.socket.set_ttl_v4(limit) }
     }
 
     pub fn is_ipv6(&self) -> bool {
@@ -73,8 +86,8 @@ impl DatagramSocket {
     }
 
     /// The next datagram that waits, cut to the size of `buffer`.
-    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<(&'a [u8], Envelope)> {
-        let mut control = nix::cmsg_space!(in6_pktinfo);
+    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<Received<'a>> {
+        let mut control = nix::cmsg_space!(in6_pktinfo, i32);
         let mut parts = [IoSliceMut::new(buffer)];
         let descriptor = self.socket.as_raw_fd();
         let message = recvmsg::<SockaddrStorage>(descriptor, &mut parts, Some(&mut control), MsgFlags::empty()).ok()?;
@@ -88,15 +101,23 @@ impl DatagramSocket {
             ControlMessageOwned::Ipv6PacketInfo(info) => Some((info.ipi6_addr.s6_addr.into(), info.ipi6_ifindex)),
             _ => None,
         })?;
+        let hop_limit = message.cmsgs().ok()?.find_map(|control| match control {
+            ControlMessageOwned::Ipv4Ttl(limit) | ControlMessageOwned::Ipv6HopLimit(limit) => limit.try_into().ok(),
+            _ => None,
+        })?;
         let length = message.bytes;
-        Some((buffer.get(..length)?, Envelope { remote, local: Some(local), link: LinkIndex(link) }))
+        let envelope = Envelope { remote, local: Some(local), link: LinkIndex(link) };
+        Some(Received { bytes: buffer.get(..length)?, envelope, hop_limit })
     }
 
     fn open(ipv6: bool, kind: Type, protocol: Protocol) -> io::Result<Self> {
         let socket = Socket::new(if ipv6 { Domain::IPV6 } else { Domain::IPV4 }, kind.nonblocking(), Some(protocol))?;
-        match ipv6 {
-            true => setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?,
-            false => setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?,
+        if ipv6 {
+            setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?;
+            setsockopt(&socket, sockopt::Ipv6RecvHopLimit, &true)?;
+        } else {
+            setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?;
+            setsockopt(&socket, sockopt::Ipv4RecvTtl, &true)?;
         }
         Ok(DatagramSocket { socket, ipv6 })
     }

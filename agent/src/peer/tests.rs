@@ -15,7 +15,7 @@ use super::responder::MAX_LEARNED;
 use super::search::{BATCH, LONGEST_PAUSE, Search};
 use super::targets::{probe_targets, search_candidates};
 use super::timing::{INTERVAL, SILENCE};
-use super::wire::{self, Agreement, Conflict, Page, Pair, Probe, Reply};
+use super::wire::{self, Agreement, CanaryNews, Conflict, Page, Pair, Probe, Reply};
 use super::{ProbeTarget, Prober, Responder};
 use crate::intent::{Host, Intent};
 use crate::profile::testing::intent;
@@ -82,6 +82,13 @@ fn the_wire_format_is_as_documented() {
          01 18 f2000000 0afa0900",
     ];
     assert_eq!([hex(probe.encode()), hex(reply.encode())], expected.map(|text| text.replace(' ', "")));
+
+    let flags = |bytes: Vec<u8>| bytes[6];
+    for (canaries, flag) in [(CanaryNews::Missed, 32), (CanaryNews::Lost, 64)] {
+        let probe = Probe { canaries, ..probe.clone() };
+        assert_eq!((flags(probe.encode()), Probe::parse(&probe.encode())), (0x1f | flag, Some(probe)));
+    }
+    assert_eq!(flags(Reply { answers_canaries: true, ..reply.clone() }.encode()), 0x0f);
 
     // A later release may add to the end, and an earlier one still understands.
     assert_eq!(Probe::parse(&[probe.encode(), vec![9; 5]].concat()), Some(probe.clone()));
@@ -443,13 +450,14 @@ fn sample_probe() -> Probe {
         page: Some(100),
         agreement: Some(Agreement { about: PlanId(5), mismatch: true, conflicts: vec![conflict] }),
         addresses: vec![ip("241.100.23.0")],
+        canaries: CanaryNews::None,
     }
 }
 
 fn sample_reply() -> Reply {
     let page =
         Page { total: 1, offset: 0, pairs: vec![Pair { alias: net("242.0.0.0/24"), real: net("10.250.9.0/24") }] };
-    Reply { nonce: 1, plan: PlanId(5), translates: true, replica: 6, unready: Some("no".into()), page: Some(page) }
+    Reply { nonce: 1, plan: PlanId(5), translates: true, replica: 6, unready: Some("no".into()), page: Some(page), answers_canaries: false }
 }
 
 fn ip(text: &str) -> IpAddr {

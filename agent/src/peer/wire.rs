@@ -27,9 +27,12 @@ const ACTIVE: u8 = 2;
 const WANTS_PAGE: u8 = 4;
 const HAS_AGREEMENT: u8 = 8;
 const MISMATCH: u8 = 16;
+const CANARY_MISSED: u8 = 32;
+const CANARY_LOST: u8 = 64;
 
 const UNREADY: u8 = 2;
 const HAS_PAGE: u8 = 4;
+const ANSWERS_CANARIES: u8 = 8;
 
 /// From the caller.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +50,19 @@ pub struct Probe {
     pub agreement: Option<Agreement>,
     /// The caller's own addresses, as they appear in the tunnel.
     pub addresses: Vec<IpAddr>,
+    pub canaries: CanaryNews,
+}
+
+/// How the caller's canaries fare.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CanaryNews {
+    /// They are answered, or none is sent.
+    #[default]
+    None,
+    /// One has gone unanswered. The callee then looks whether its own firewall keeps them from its agent.
+    Missed,
+    /// They have gone unanswered for so long that the caller takes the path for broken.
+    Lost,
 }
 
 /// What the caller makes of the callee's plan.
@@ -68,6 +84,8 @@ pub struct Reply {
     /// The reason, if it is unready.
     pub unready: Option<String>,
     pub page: Option<Page>,
+    /// It takes canaries, and has sent this reply with the hop limit 255.
+    pub answers_canaries: bool,
 }
 
 /// A run of the callee's mappings, in the order of their aliases.
@@ -108,6 +126,8 @@ impl Probe {
             (WANTS_PAGE, self.page.is_some()),
             (HAS_AGREEMENT, agreement.is_some()),
             (MISMATCH, agreement.is_some_and(|agreement| agreement.mismatch)),
+            (CANARY_MISSED, self.canaries == CanaryNews::Missed),
+            (CANARY_LOST, self.canaries == CanaryNews::Lost),
         ];
         let mut out = header(PROBE, &flags, self.nonce, self.plan);
         out.extend([self.instance, self.sequence].map(u64::to_be_bytes).as_flattened());
@@ -141,14 +161,19 @@ impl Probe {
             Some(Agreement { about, mismatch: has(MISMATCH), conflicts })
         })?;
         let (translates, active) = (has(TRANSLATES), has(ACTIVE));
-        Some(Probe { nonce, plan, translates, instance, sequence, active, page, agreement, addresses })
+        let canaries = match (has(CANARY_LOST), has(CANARY_MISSED)) {
+            (true, _) => CanaryNews::Lost,
+            (false, true) => CanaryNews::Missed,
+            (false, false) => CanaryNews::None,
+        };
+        Some(Probe { nonce, plan, translates, instance, sequence, active, page, agreement, addresses, canaries })
     }
 }
 
 impl Reply {
     /// The reason and the page are cut to their limits.
     pub fn encode(&self) -> Vec<u8> {
-        let flags = [(TRANSLATES, self.translates), (UNREADY, self.unready.is_some()), (HAS_PAGE, self.page.is_some())];
+        let flags = [(TRANSLATES, self.translates), (UNREADY, self.unready.is_some()), (HAS_PAGE, self.page.is_some()), (ANSWERS_CANARIES, self.answers_canaries)];
         let mut out = header(REPLY, &flags, self.nonce, self.plan);
         out.extend(self.replica.to_be_bytes());
         if let Some(reason) = &self.unready {
@@ -173,7 +198,7 @@ impl Reply {
             let is_full = pairs.len() == PAGE.min(total.checked_sub(offset)? as usize);
             (is_full && total as usize <= MAX_RANGES).then_some(Page { total, offset, pairs })
         })?;
-        Some(Reply { nonce, plan, translates: has(TRANSLATES), replica, unready, page })
+        Some(Reply { nonce, plan, translates: has(TRANSLATES), replica, unready, page, answers_canaries: has(ANSWERS_CANARIES) })
     }
 }
 

@@ -11,7 +11,7 @@ use nat_core::SiteId;
 use twinat_netlink::route::{LinkIndex, NextHop};
 
 use crate::intent::{Host, Intent, Path, RouteChoice};
-use crate::peer::{Error, Session, SessionReport, SessionStart};
+use crate::peer::{Error, OwnState, Session, SessionReport, SessionStart};
 
 /// What probes and echoes would bring.
 #[derive(Clone, Debug, Default)]
@@ -75,7 +75,7 @@ impl Session for ScriptedSession {
         None
     }
 
-    fn poll(&mut self, _: Option<&str>, _: &mut dyn FnMut(LinkIndex) -> Option<u64>, _: Instant) {
+    fn poll(&mut self, _: OwnState<'_>, _: &mut dyn FnMut(LinkIndex) -> Option<u64>, _: Instant) {
         self.known = self.script.lock().unwrap().news.clone();
     }
 

@@ -3,14 +3,17 @@
 //! nftables and iptables-legacy share this one form. What it cannot express is an unknown test, so a prediction is
 //! either certain or says that it is not. Only `read` touches the kernel.
 
+mod journey;
+mod marks;
 mod model;
 mod netmap;
 mod packet;
 mod read;
 mod walk;
 
-pub use model::{Rewrite, Table};
+pub use journey::{Addresses, CLIENT_PORT, Firewalls, Stage, Visit, running_order};
+pub use marks::Bits;
+pub use model::{Action, Rewrite, Table};
 pub use netmap::{NETMAP_REMEDY, Netmap, netmaps};
 pub use packet::Packet;
-pub use read::{legacy_tables, nftables_tables, read_netmaps};
-pub use walk::Prediction;
+pub use read::read_netmaps;

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use ipnet::Ipv4Net;
 use twinat_netlink::nft::{Field, Hook, IpVersion};
 
+use super::marks::{MarkKind, MarkValue};
 use super::packet::{Packet, Property};
 
 #[derive(Clone, Debug)]
@@ -17,6 +18,8 @@ pub struct Table {
     pub family: Family,
     pub name: String,
     pub chains: BTreeMap<String, Chain>,
+    /// The netlink port of the one program that may change it. That is usually the program's process id.
+    pub owner: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,13 +76,18 @@ pub enum Action {
     Jump(String),
     Goto(String),
     Rewrite(Rewrite),
+    /// The next rule still runs. `None` is a value that is not understood.
+    SetMark(MarkKind, Option<MarkValue>),
 }
 
 /// What keeps a later NAT rule from applying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rewrite {
-    Source,
+    /// To this IPv4 address, if it is known.
+    Source(Option<Ipv4Addr>),
     Destination,
+    /// To this host.
+    Redirect,
     Masquerade,
     /// iptables' NETMAP, to this prefix.
     Netmap(Ipv4Net),

@@ -6,6 +6,8 @@ use nix::libc::{IFNAMSIZ, IPPROTO_TCP, NFPROTO_IPV4, NFPROTO_IPV6};
 use twinat_netlink::nft::{Field, IpVersion};
 use twinat_netlink::route::Link;
 
+use super::marks::{MarkKind, Marks};
+
 // Conntrack's state bits, which nftables and iptables share, and the two that only iptables counts as states.
 const ESTABLISHED: u32 = 1 << 1;
 const NEW: u32 = 1 << 3;
@@ -14,7 +16,10 @@ const XT_DNAT: u32 = 1 << 7;
 const SEEN_REPLY_AND_CONFIRMED: u32 = 1 << 1 | 1 << 3;
 const DST_NAT: u32 = 1 << 5;
 
-/// The SYN that opens a connection, or the SYN-ACK that answers it.
+const SYN: u8 = 0x02;
+const ACK: u8 = 0x10;
+
+/// The SYN that opens a connection, the SYN-ACK that answers it, or a later segment in either direction.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet<'a> {
     pub source: SocketAddr,
@@ -22,6 +27,9 @@ pub struct Packet<'a> {
     pub input: Option<&'a Link>,
     pub output: Option<&'a Link>,
     pub is_reply: bool,
+    /// The length of a packet with data. `None` for the handshake.
+    pub full_length: Option<u16>,
+    pub marks: Marks,
     /// The connection's destination has been translated.
     pub translated: bool,
     /// Those of the sending socket, where they are known.
@@ -54,6 +62,9 @@ pub enum Property {
     XtState,
     Status,
     Direction,
+    Mark(MarkKind),
+    Length,
+    BigEndianLength,
 }
 
 impl Property {
@@ -67,8 +78,8 @@ impl Property {
 }
 
 impl Packet<'_> {
-    /// `None` for what this packet leaves open, such as its length.
-    pub fn value(&self, property: Property) -> Option<Vec<u8>> {
+    /// `None` for what this packet leaves open, such as its TTL. Of a mark, only the bits under `mask` need be known.
+    pub fn value(&self, property: Property, mask: &[u8]) -> Option<Vec<u8>> {
         let ipv6 = self.source.is_ipv6();
         let word = |value: u32| value.to_ne_bytes().to_vec();
         let name = |link: Option<&Link>| {
@@ -76,7 +87,8 @@ impl Packet<'_> {
         };
         let index = |link: Option<&Link>| word(link.map_or(0, |link| link.index.0));
         let flag = |set: bool, bits: u32| if set { bits } else { 0 };
-        let state = if self.is_reply { ESTABLISHED } else { NEW };
+        let is_established = self.is_reply || self.full_length.is_some();
+        let state = if is_established { ESTABLISHED } else { NEW };
         Some(match property {
             Property::Family => vec![if ipv6 { NFPROTO_IPV6 } else { NFPROTO_IPV4 } as u8],
             Property::EtherType => if ipv6 { [0x86, 0xdd] } else { [0x08, 0x00] }.into(),
@@ -91,9 +103,17 @@ impl Packet<'_> {
             Property::Gid => word(self.gid?),
             Property::State => word(state),
             Property::XtState => word(state | flag(self.translated, XT_DNAT)),
-            Property::Status => word(flag(self.is_reply, SEEN_REPLY_AND_CONFIRMED) | flag(self.translated, DST_NAT)),
+            Property::Status => word(flag(is_established, SEEN_REPLY_AND_CONFIRMED) | flag(self.translated, DST_NAT)),
             Property::Direction => vec![self.is_reply.into()],
+            Property::Mark(kind) => word(self.marks.get(kind).masked(mask.try_into().map_or(u32::MAX, u32::from_ne_bytes))?),
+            Property::Length => word(self.length().into()),
+            Property::BigEndianLength => u32::from(self.length()).to_be_bytes().into(),
         })
+    }
+
+    /// A SYN has a TCP header of 40 bytes.
+    fn length(&self) -> u16 {
+        self.full_length.unwrap_or(if self.source.is_ipv6() { 80 } else { 60 })
     }
 
     fn network_header(&self) -> Vec<Option<u8>> {
@@ -103,9 +123,10 @@ impl Packet<'_> {
         };
         let tcp = Some(IPPROTO_TCP as u8);
         // Up to the addresses. IPv4 has no options, and has "don't fragment" set.
+        let [high, low] = (self.length() - if self.source.is_ipv6() { 40 } else { 0 }).to_be_bytes().map(Some);
         let start: &[_] = match self.source.is_ipv6() {
-            true => &[None, None, None, None, None, None, tcp, None],
-            false => &[Some(0x45), None, None, None, None, None, Some(0x40), Some(0), None, tcp, None, None],
+            true => &[None, None, None, None, high, low, tcp, None],
+            false => &[Some(0x45), None, high, low, None, None, Some(0x40), Some(0), None, tcp, None, None],
         };
         let addresses = [self.source, self.destination].into_iter().flat_map(octets);
         start.iter().copied().chain(addresses.map(Some)).collect()
@@ -113,7 +134,11 @@ impl Packet<'_> {
 
     fn tcp_header(&self) -> Vec<Option<u8>> {
         let ports = [self.source, self.destination].into_iter().flat_map(|end| end.port().to_be_bytes());
-        let flags = if self.is_reply { 0x12 } else { 0x02 };
+        let flags = match (self.full_length, self.is_reply) {
+            (Some(_), _) => ACK,
+            (None, true) => SYN | ACK,
+            (None, false) => SYN,
+        };
         ports.map(Some).chain([None; 9]).chain([Some(flags)]).collect()
     }
 }

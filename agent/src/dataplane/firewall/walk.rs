@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 
+use super::marks::Marks;
 use super::model::{Action, Rewrite, Span, Table, Test};
 use super::packet::Packet;
 
 /// nftables allows 16 nested jumps. iptables-legacy has no limit, and a walk gives up at this one.
 const MAX_DEPTH: usize = 64;
+/// Rules that set marks can make a chain be walked many times. A walk gives up after this many.
+const MAX_WALKS: usize = 100_000;
 
 /// All that may become of a packet.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,6 +21,8 @@ pub struct Prediction<'a> {
     /// The last rule that may drop it. If it cannot pass, that is the one that surely does.
     pub dropped: Option<RuleRef<'a>>,
     pub rewritten: Option<(RuleRef<'a>, Rewrite)>,
+    /// The last rule that has changed the conntrack mark, or may have.
+    pub marked: Option<RuleRef<'a>>,
     /// It may come back to the calling chain.
     returns: bool,
 }
@@ -32,35 +37,40 @@ pub struct RuleRef<'a> {
 
 struct Walk<'a, 'p> {
     table: &'a Table,
-    packet: &'p Packet<'p>,
-    /// The result for each chain is kept, since a chain can be reached in exponentially many ways.
-    seen: BTreeMap<&'a str, Prediction<'a>>,
+    /// Its marks change as the walk goes on.
+    packet: Packet<'p>,
+    /// A chain can be reached in exponentially many ways. So its result is kept, with the marks after it, by its name,
+    /// the marks before it, and whether it is surely reached.
+    seen: BTreeMap<(&'a str, Marks, bool), (Prediction<'a>, Marks)>,
 }
 
 impl Table {
-    /// What the base chain `name` does to the packet.
-    pub fn predict<'a>(&'a self, name: &'a str, packet: &Packet<'_>) -> Prediction<'a> {
-        let mut prediction = Walk { table: self, packet, seen: BTreeMap::new() }.chain(name, 0);
+    /// What the base chain `name` does to the packet, and the marks that it leaves.
+    pub(super) fn predict<'a>(&'a self, name: &'a str, packet: Packet<'_>) -> (Prediction<'a>, Marks) {
+        let mut walk = Walk { table: self, packet, seen: BTreeMap::new() };
+        let mut prediction = walk.chain(name, 0, true);
         match self.chains.get(name).is_some_and(|chain| chain.policy_drops) {
             true if prediction.returns => prediction.dropped = Some(RuleRef { table: self, chain: name, rule: None }),
             _ => prediction.passes |= prediction.returns,
         }
-        prediction
+        (prediction, walk.packet.marks)
     }
 }
 
 impl<'a> Walk<'a, '_> {
-    fn chain(&mut self, name: &'a str, depth: usize) -> Prediction<'a> {
-        if let Some(&prediction) = self.seen.get(name) {
+    fn chain(&mut self, name: &'a str, depth: usize, mut is_surely_reached: bool) -> Prediction<'a> {
+        let key = (name, self.packet.marks, is_surely_reached);
+        if let Some(&(prediction, marks)) = self.seen.get(&key) {
+            self.packet.marks = marks;
             return prediction;
         }
-        let Some(chain) = self.table.chains.get(name).filter(|_| depth < MAX_DEPTH) else {
+        let Some(chain) = self.table.chains.get(name).filter(|_| depth < MAX_DEPTH && self.seen.len() < MAX_WALKS) else {
             return Prediction { passes: true, returns: true, ..Prediction::default() };
         };
         let mut prediction = Prediction::default();
         let mut reaches_end = true;
         for rule in &chain.rules {
-            let results: Vec<_> = rule.tests.iter().map(|test| test.holds(self.packet)).collect();
+            let results: Vec<_> = rule.tests.iter().map(|test| test.holds(&self.packet)).collect();
             if results.contains(&Some(false)) {
                 continue;
             }
@@ -72,9 +82,17 @@ impl<'a> Walk<'a, '_> {
                 Action::Drop => prediction.dropped = Some(this_rule),
                 Action::Return => prediction.returns = true,
                 Action::Rewrite(rewrite) => prediction.rewritten = Some((this_rule, *rewrite)),
-                Action::Goto(next) => prediction.add(self.chain(next, depth + 1)),
+                &Action::SetMark(kind, value) => {
+                    let before = self.packet.marks.connection;
+                    self.packet.marks.set(kind, value, is_surely_reached && surely);
+                    if self.packet.marks.connection != before {
+                        prediction.marked = Some(this_rule);
+                    }
+                    continue;
+                }
+                Action::Goto(next) => prediction.add(self.chain(next, depth + 1, is_surely_reached && surely)),
                 Action::Jump(next) => {
-                    let inner = self.chain(next, depth + 1);
+                    let inner = self.chain(next, depth + 1, is_surely_reached && surely);
                     goes_on = inner.returns;
                     prediction.add(Prediction { returns: false, ..inner });
                 }
@@ -83,9 +101,11 @@ impl<'a> Walk<'a, '_> {
                 reaches_end = false;
                 break;
             }
+            // What is dropped needs no mark, so only the other ways out of the chain put the later rules in doubt.
+            is_surely_reached &= !prediction.passes && !prediction.returns && prediction.rewritten.is_none();
         }
         prediction.returns |= reaches_end;
-        self.seen.insert(name, prediction);
+        self.seen.insert(key, (prediction, self.packet.marks));
         prediction
     }
 }
@@ -96,6 +116,7 @@ impl<'a> Prediction<'a> {
         self.returns |= other.returns;
         self.dropped = other.dropped.or(self.dropped);
         self.rewritten = other.rewritten.or(self.rewritten);
+        self.marked = other.marked.or(self.marked);
     }
 }
 
@@ -103,7 +124,7 @@ impl Test {
     /// `None` if that is unknown.
     fn holds(&self, packet: &Packet<'_>) -> Option<bool> {
         let Test::Among { property, mask, spans, negated } = self else { return None };
-        let mut value = packet.value(*property)?;
+        let mut value = packet.value(*property, mask)?;
         value.iter_mut().zip(mask).for_each(|(byte, mask)| *byte &= mask);
         let mut found = Some(false);
         for span in spans.iter() {

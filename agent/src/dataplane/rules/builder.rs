@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use twinat_netlink::nft::{
-    Chain, DevicePattern, Field, IpVersion, Rule, SetKind, SetName, Step, Table, TcpFlags, WordTest,
+    Chain, DevicePattern, Field, IpVersion, Rule, SampleSet, SetKind, SetName, Step, Table, TcpFlags, WordTest,
 };
 
+use super::drops::{Answer, sample_sets};
 use super::inputs::RuleInputs;
 use super::names::{ChainId, counter_name, table_name};
 use super::sets::SetId;
@@ -53,8 +54,9 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn finish(self) -> Table {
+    pub fn finish(mut self) -> Table {
         let intent = self.intent;
+        let sample_sets = self.add_chains_for_drops();
         let mut unused: BTreeMap<SetName, SetId> = SetId::all(intent).map(|set| (set.name(intent), set)).collect();
         let mut sets = Vec::new();
         let mut port_sets = Vec::new();
@@ -82,8 +84,30 @@ impl<'a> Builder<'a> {
             counters: DropReason::ALL.map(counter_name).into(),
             sets,
             port_sets,
+            sample_sets,
             chains: chains.collect(),
         }
+    }
+
+    /// Adds the chains that the rules go to in order to drop a packet, and returns the sets that those fill.
+    fn add_chains_for_drops(&mut self) -> Vec<SampleSet> {
+        let mut sets = Vec::new();
+        for reason in DropReason::ALL {
+            for answer in [Answer::Nothing, Answer::Reset, Answer::Prohibit] {
+                let chain = ChainId::Dropped(reason, answer);
+                let step = goto(chain);
+                if !self.chains.iter().flat_map(|(_, rules)| rules).any(|rule| rule.0.contains(&step)) {
+                    continue;
+                }
+                for (set, addresses) in sample_sets(reason) {
+                    self.add(chain, [Step::Record(addresses, set.name.clone())]);
+                    sets.extend(Some(set).filter(|set| !sets.contains(set)));
+                }
+                let is_tcp = (answer == Answer::Reset).then_some(Step::Protocol(TCP));
+                self.add(chain, is_tcp.into_iter().chain([count(reason), answer.verdict()]));
+            }
+        }
+        sets
     }
 }
 
@@ -93,6 +117,20 @@ pub(super) fn goto(chain: ChainId) -> Step {
 
 pub(super) fn jump(chain: ChainId) -> Step {
     Step::Jump(chain.name())
+}
+
+pub(super) fn drop_as(reason: DropReason) -> Step {
+    goto(ChainId::Dropped(reason, Answer::Nothing))
+}
+
+/// Drops a TCP segment, and answers with a reset.
+pub(super) fn reset_as(reason: DropReason) -> Step {
+    goto(ChainId::Dropped(reason, Answer::Reset))
+}
+
+/// Drops, and answers with ICMP "administratively prohibited".
+pub(super) fn prohibit_as(reason: DropReason) -> Step {
+    goto(ChainId::Dropped(reason, Answer::Prohibit))
 }
 
 pub(super) fn count(reason: DropReason) -> Step {

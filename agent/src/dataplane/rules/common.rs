@@ -5,7 +5,8 @@ use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{CtState, DevicePattern, Interval, TcpFlags, WordTest};
 
-use super::builder::{Builder, TCP, count, goto, jump, rare_flags};
+use super::builder::{Builder, TCP, drop_as, goto, jump, rare_flags};
+use super::canary;
 use super::names::ChainId;
 use crate::intent::{AddressSet, Intent, TUNNEL_MARK};
 use crate::status::DropReason::{AliasLeak, UnmappedSource};
@@ -16,6 +17,7 @@ pub(super) fn add_rules(table: &mut Builder<'_>) {
     // It stays empty at a callee that translates nothing.
     table.chain(ChainId::ToTunnel);
     if table.intent.is_outbound() {
+        canary::keep_inside_the_tunnel(table);
         // If a peer's range loses its route, an open connection would follow the default route to a local host.
         table.add(ChainId::Postrouting, [Marked(TUNNEL_MARK), Original, Protocol(TCP), goto(ChainId::Leak)]);
     } else {
@@ -61,7 +63,7 @@ fn keep_aliases_inside_the_tunnel(table: &mut Builder<'_>) {
     table.add(ChainId::AliasSource, [Reply, Accept]);
     table.add(ChainId::AliasSource, [goto(ChainId::Leak)]);
     table.add(ChainId::Leak, [OutputDevice(DevicePattern::loopback()), Accept]);
-    table.add(ChainId::Leak, [count(AliasLeak), Drop]);
+    table.add(ChainId::Leak, [drop_as(AliasLeak)]);
 }
 
 fn keep_real_sources_out_of_the_tunnel(table: &mut Builder<'_>) {
@@ -71,8 +73,8 @@ fn keep_real_sources_out_of_the_tunnel(table: &mut Builder<'_>) {
         table.add(ChainId::ToTunnel, [Within(Source, prefix.into()), Accept]);
     }
     table.add(ChainId::ToTunnel, [Ipv6, Accept]);
-    table.add_within(ChainId::ToTunnel, Destination, intent.pools(), [count(UnmappedSource), Drop]);
+    table.add_within(ChainId::ToTunnel, Destination, intent.pools(), [drop_as(UnmappedSource)]);
     // This host's own traffic on an IPv4 transfer network, such as echoes and probes.
     table.add(ChainId::ToTunnel, [FromThisHost, Accept]);
-    table.add(ChainId::ToTunnel, [count(UnmappedSource), Drop]);
+    table.add(ChainId::ToTunnel, [drop_as(UnmappedSource)]);
 }

@@ -1,7 +1,7 @@
 //! What the rules depend on besides the Intent.
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 
@@ -21,17 +21,19 @@ pub struct RuleInputs {
     pub host: HostInputs,
 }
 
-/// What follows from a caller's own addresses and routes.
+/// What follows from the host's own addresses and routes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostInputs {
-    /// If it has addresses without an alias: the alias of this host, which the proxy gets in their place.
+    /// At a caller that has addresses without an alias: the alias of this host, which the proxy gets in their place.
     pub own_alias: Option<Ipv4Addr>,
     /// The callees' untranslated ranges that this site uses too.
     pub shared_ranges: BTreeSet<IpNet>,
+    /// At a callee: where the agent takes canaries.
+    pub canary_addresses: Vec<IpAddr>,
 }
 
 impl HostInputs {
     pub fn of(host: &Host<'_>) -> Self {
-        HostInputs { own_alias: host.alias_for_other_sources(), shared_ranges: host.shared_ranges() }
+        HostInputs { own_alias: host.alias_for_other_sources(), shared_ranges: host.shared_ranges(), canary_addresses: host.canary_addresses() }
     }
 }

@@ -5,7 +5,9 @@
 //! ranges is in `sets`.
 
 mod builder;
+mod canary;
 mod common;
+mod drops;
 mod inbound;
 mod inputs;
 mod names;
@@ -17,9 +19,10 @@ mod sets;
 
 use twinat_netlink::nft::Table;
 
+pub(super) use drops::sample_sets;
 pub use inputs::{HostInputs, RuleInputs};
-pub use names::own_tables;
-pub(super) use names::{arp_table_name, counter_name, guard_table_name, name, table_name};
+pub use names::{AFTER_SNAT, name, nat_priority, own_tables};
+pub(super) use names::{arp_table_name, counter_name, guard_table_name, table_name};
 pub use owned::arp_table;
 pub(super) use owned::guard_table;
 pub use recover::{Recovered, recover};

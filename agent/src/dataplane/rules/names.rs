@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use twinat_netlink::nft::{ChainKind, ChainName, CounterName, Hook, HookPoint, InvalidName, SetName, TableName};
 
+use super::drops::Answer;
 use crate::status::DropReason;
 
 /// The first NAT chain to translate a connection decides, so twinat's run just ahead of the standard -100 and 100.
@@ -16,7 +17,7 @@ const BEFORE_REASSEMBLY: i32 = -410;
 const BEFORE_DNAT: i32 = -150;
 const FILTER_PRIORITY: i32 = 0;
 /// Sees the addresses that go on the wire.
-const AFTER_SNAT: i32 = 110;
+pub const AFTER_SNAT: i32 = 110;
 
 /// Every chain that the table can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +75,18 @@ pub(super) enum ChainId {
     AliasSource,
     /// A packet that would show an alias outside a tunnel.
     Leak,
+    /// The first packet of a canary that came from a tunnel.
+    Canary,
+    /// The first packet of a canary, or of a connection that is not translated, once its source is known to be a caller.
+    Admitted,
+    /// A packet to the canary's port that leaves by a device that is no tunnel.
+    StrayCanary,
+    /// A SYN of a connection that was translated for the proxy.
+    RecordPort,
+    /// The same as `TunnelSnat`, once the connection is counted.
+    SourceAlias,
+    /// A packet that is dropped.
+    Dropped(DropReason, Answer),
 }
 
 impl ChainId {
@@ -109,6 +122,19 @@ impl ChainId {
             Self::Clamp => "clamp",
             Self::AliasSource => "alias_source",
             Self::Leak => "leak",
+            Self::Canary => "canary",
+            Self::Admitted => "admitted",
+            Self::StrayCanary => "stray_canary",
+            Self::RecordPort => "record_port",
+            Self::SourceAlias => "source_alias",
+            Self::Dropped(reason, answer) => {
+                let verb = match answer {
+                    Answer::Nothing => "drop",
+                    Answer::Reset => "reset",
+                    Answer::Prohibit => "prohibit",
+                };
+                return name(&format!("{verb}_{}", reason.name().replace('-', "_")));
+            }
         })
     }
 
@@ -129,6 +155,11 @@ impl ChainId {
         };
         Some(Hook { kind, point, priority })
     }
+}
+
+/// The priority of twinat's NAT at a hook.
+pub fn nat_priority(point: HookPoint) -> i32 {
+    if matches!(point, HookPoint::Prerouting | HookPoint::Output) { DNAT_PRIORITY } else { SNAT_PRIORITY }
 }
 
 pub fn table_name() -> TableName {

@@ -4,7 +4,8 @@ use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{CtState, IpVersion, Sender, Step, TcpFlags};
 
-use super::builder::{Builder, TCP, count, goto, in_set, jump, rare_flags, translate};
+use super::builder::{Builder, TCP, drop_as, prohibit_as, reset_as, goto, in_set, jump, rare_flags, translate};
+use super::canary;
 use super::names::{ChainId, proxy_ports};
 use super::sets::SetId;
 use crate::intent::{CUT_MARK, DOCTOR_MARK, PROXY_MARK, Proxy, STALE_MARK, TUNNEL_MARK};
@@ -36,14 +37,14 @@ fn refuse_unsafe_aliases(table: &mut Builder<'_>) {
         }
         // A connection from before a change keeps its old translation until the sweep deletes it.
         if !table.inputs.unswept.is_empty() {
-            table.add(chain, [in_set(intent, Destination, SetId::Unswept), Confirmed, count(Mismatch), Drop]);
+            table.add(chain, [in_set(intent, Destination, SetId::Unswept), Confirmed, drop_as(Mismatch)]);
         }
     }
     // The peer never moves an open TCP connection to another host, so that may go on. A flow of datagrams can move.
     table.add(ChainId::Mismatch, [Marked(CUT_MARK), goto(ChainId::Cut)]);
     table.add(ChainId::Mismatch, [Protocol(TCP), InState(CtState::Established), Accept]);
-    table.add(ChainId::Mismatch, [Protocol(TCP), count(Mismatch), Reset]);
-    table.add(ChainId::Mismatch, [count(Mismatch), Prohibit]);
+    table.add(ChainId::Mismatch, [Protocol(TCP), reset_as(Mismatch)]);
+    table.add(ChainId::Mismatch, [prohibit_as(Mismatch)]);
 }
 
 /// Conntrack knows a connection by its ports, so a process that gets the proxy's port next would inherit its NAT.
@@ -52,14 +53,17 @@ fn refuse_unsafe_aliases(table: &mut Builder<'_>) {
 fn keep_others_off_the_proxys_connections(table: &mut Builder<'_>, proxy: &Proxy) {
     table.add(ChainId::Output, [Marked(PROXY_MARK | CUT_MARK), Original, goto(ChainId::ProxyOnly)]);
     table.add(ChainId::ProxyOnly, [Marked(CUT_MARK), goto(ChainId::Cut)]);
-    table.add(ChainId::ProxyOnly, rare_flags(TcpFlags::AnySyn).chain([AddSourcePort(proxy_ports())]));
+    table.add(ChainId::ProxyOnly, rare_flags(TcpFlags::AnySyn).chain([jump(ChainId::RecordPort)]));
+    // In time the canaries would fill the set with every port.
+    canary::add_rule(table, ChainId::RecordPort, IpVersion::V4, Accept);
+    table.add(ChainId::RecordPort, [AddSourcePort(proxy_ports())]);
     for sender in senders(proxy) {
         table.add(ChainId::ProxyOnly, [SentBy(sender), DestinationWasTranslated, Accept]);
     }
     // A socket that is closed has no owner, and may still have data to send.
     table.add(ChainId::ProxyOnly, [Tcp(TcpFlags::NotBareSyn), DestinationWasTranslated, Accept]);
     // The agent deletes the marked entry. That process's next packet then reaches the local host that it means.
-    table.add(ChainId::ProxyOnly, [HasOwner, SetMark(STALE_MARK), count(Untranslated), Drop]);
+    table.add(ChainId::ProxyOnly, [HasOwner, SetMark(STALE_MARK), drop_as(Untranslated)]);
 }
 
 /// The set `proxy_ports` holds the ports from which the proxy has dialled a peer, and on which nobody has accepted a
@@ -84,7 +88,7 @@ fn translate_the_proxys_destinations(table: &mut Builder<'_>, proxy: &Proxy) {
     // may go on. But the sockets that it accepted have its gid too, and their clients are local hosts in the same
     // ranges. They must end here, because the VPN's own NAT rules may come next, and would translate them.
     let was_accepted = rare_flags(TcpFlags::NotBareSyn).chain([SourcePortNotIn(proxy_ports())]);
-    table.add(ChainId::ProxyDnat, was_accepted.chain([count(Untracked), Reset]));
+    table.add(ChainId::ProxyDnat, was_accepted.chain([reset_as(Untracked)]));
     table.add(ChainId::ProxyDnat, [SetMark(PROXY_MARK), translate(intent, Destination, SetId::Aliases(proxy.peer))]);
 }
 
@@ -96,13 +100,13 @@ fn stop_the_proxys_untranslated_packets(table: &mut Builder<'_>, proxy: &Proxy) 
     table.add(ChainId::ProxyStray, [Reply, Accept]);
     table.add(ChainId::ProxyStray, [DestinationWasTranslated, Accept]);
     // This may be one out-of-window segment of a healthy connection, so it is dropped silently. A reset would end that.
-    table.add(ChainId::ProxyStray, [InState(CtState::Untracked), count(Untracked), Drop]);
+    table.add(ChainId::ProxyStray, [InState(CtState::Untracked), drop_as(Untracked)]);
     // The conntrack entry is older than the rules. The agent deletes the marked entry, so a SYN that is dropped now is
     // translated when it is sent again.
     table.add(ChainId::ProxyStray, [SetMark(STALE_MARK)]);
-    table.add(ChainId::ProxyStray, [Tcp(TcpFlags::BareSyn), count(Untranslated), Drop]);
-    table.add(ChainId::ProxyStray, [Protocol(TCP), count(Untranslated), Reset]);
-    table.add(ChainId::ProxyStray, [count(Untranslated), Prohibit]);
+    table.add(ChainId::ProxyStray, [Tcp(TcpFlags::BareSyn), drop_as(Untranslated)]);
+    table.add(ChainId::ProxyStray, [Protocol(TCP), reset_as(Untranslated)]);
+    table.add(ChainId::ProxyStray, [prohibit_as(Untranslated)]);
 }
 
 /// A socket that is closed has no gid, but still sends its remaining data. If its conntrack entry is gone too, nothing
@@ -115,27 +119,29 @@ fn stop_ownerless_packets(table: &mut Builder<'_>, proxy: &Proxy) {
     // The resets that these rules send have no owner either.
     table.add(ChainId::Ownerless, [Reply, Accept]);
     // An invalid segment may belong to a healthy connection, which a reset would end.
-    table.add(ChainId::Ownerless, [InState(CtState::Invalid), count(Untracked), Drop]);
-    table.add(ChainId::Ownerless, [Protocol(TCP), count(Untracked), Reset]);
+    table.add(ChainId::Ownerless, [InState(CtState::Invalid), drop_as(Untracked)]);
+    table.add(ChainId::Ownerless, [Protocol(TCP), reset_as(Untracked)]);
 }
 
 fn translate_sources(table: &mut Builder<'_>) {
     let intent = table.intent;
     table.add_per_tunnel(ChainId::NatPostrouting, OutputDevice, [goto(ChainId::TunnelSnat)]);
+    canary::add_rule(table, ChainId::TunnelSnat, IpVersion::V4, goto(ChainId::SourceAlias));
     // This rule decides nothing. Its lookup counts the connection.
     table.add(ChainId::TunnelSnat, [in_set(intent, Destination, SetId::Connections)]);
-    table.add(ChainId::TunnelSnat, [translate(intent, Source, SetId::Aliases(intent.local))]);
+    table.add(ChainId::TunnelSnat, [goto(ChainId::SourceAlias)]);
+    table.add(ChainId::SourceAlias, [translate(intent, Source, SetId::Aliases(intent.local))]);
     // The kernel chose the proxy's source by the route to the real address, which may lead over any device.
     if let Some(alias) = table.inputs.host.own_alias {
-        table.add(ChainId::TunnelSnat, [Marked(PROXY_MARK), SetSource(alias)]);
+        table.add(ChainId::SourceAlias, [Marked(PROXY_MARK), SetSource(alias)]);
     }
 }
 
 /// The sweep cuts a connection whose destination is no longer a peer's. Its sender gets a reset.
 fn end_cut_connections(table: &mut Builder<'_>) {
     // This is a new connection with the same ports. The agent deletes the marked entry, and the next SYN goes its way.
-    table.add(ChainId::Cut, [Tcp(TcpFlags::BareSyn), SetMark(STALE_MARK), count(Untranslated), Drop]);
-    table.add(ChainId::Cut, [Protocol(TCP), count(Untracked), Reset]);
+    table.add(ChainId::Cut, [Tcp(TcpFlags::BareSyn), SetMark(STALE_MARK), drop_as(Untranslated)]);
+    table.add(ChainId::Cut, [Protocol(TCP), reset_as(Untracked)]);
 }
 
 fn to_a_real_address(table: &Builder<'_>, proxy: &Proxy) -> Step {

@@ -8,7 +8,7 @@ use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{CtState, IpVersion, Rate, RateUnit, Step, WordTest};
 
-use super::builder::{Builder, count, goto, in_set};
+use super::builder::{Builder, drop_as, goto, in_set};
 use super::names::ChainId;
 use super::sets::SetId;
 use crate::intent::{AddressSet, Encapsulation, Intent, PeerAddresses, TUNNEL_MARK};
@@ -40,9 +40,9 @@ fn screen_before_conntrack(table: &mut Builder<'_>) {
     let intent = table.intent;
     table.add_per_tunnel(ChainId::Screen, InputDevice, [goto(ChainId::TunnelScreen)]);
     // A bond or a bridge leaves such a frame to its port, so it arrives by a device that is no tunnel.
-    table.add(ChainId::Screen, [ToLinkLocalMac, count(FromTunnel), Drop]);
+    table.add(ChainId::Screen, [ToLinkLocalMac, drop_as(FromTunnel)]);
     if let Some(Encapsulation { catch_all, .. }) = &intent.encapsulation {
-        table.add(ChainId::Screen, [InputDevice(catch_all.clone()), count(FromTunnel), Drop]);
+        table.add(ChainId::Screen, [InputDevice(catch_all.clone()), drop_as(FromTunnel)]);
     }
 
     let admit_fragment = if intent.fragment_rate.is_some() { goto(ChainId::FragmentLimit) } else { Accept };
@@ -66,12 +66,12 @@ fn screen_before_conntrack(table: &mut Builder<'_>) {
     // The VPN's own addresses, such as those that answer probes.
     table.add_within(ChainId::TunnelScreen, Source, agent_addresses(intent), [Accept]);
     table.add_per_tunnel(ChainId::TunnelScreen, SourceRoutedOver, [Accept]);
-    table.add(ChainId::TunnelScreen, [count(FromTunnel), Drop]);
+    table.add(ChainId::TunnelScreen, [drop_as(FromTunnel)]);
 
     for source in ipv4.into_iter().chain(ipv6) {
         table.add(ChainId::TunnelFragment, [source, admit_fragment.clone()]);
     }
-    table.add(ChainId::TunnelFragment, [count(FromTunnel), Drop]);
+    table.add(ChainId::TunnelFragment, [drop_as(FromTunnel)]);
     if let Some(rate) = intent.fragment_rate {
         limit_fragments(table, rate);
     }
@@ -88,7 +88,7 @@ fn screen_shared_ranges_by_route(table: &mut Builder<'_>, admit_fragment: &Step)
         table.add_per_tunnel(ChainId::SharedSource, SourceRoutedOver, [Fragment(version), admit_fragment.clone()]);
     }
     table.add_per_tunnel(ChainId::SharedSource, SourceRoutedOver, [Accept]);
-    table.add(ChainId::SharedSource, [count(FromTunnel), Drop]);
+    table.add(ChainId::SharedSource, [drop_as(FromTunnel)]);
 }
 
 /// The fragments of a datagram that is never completed stay in memory for 30 s in IPv4, and for 60 s in IPv6. Once that
@@ -100,7 +100,7 @@ fn limit_fragments(table: &mut Builder<'_>, rate: u32) {
         let packets = Rate { per_second, burst, unit: RateUnit::Packets };
         let bytes = Rate { per_second: in_bytes(per_second), burst: in_bytes(burst), unit: RateUnit::Bytes };
         for limit in [packets, bytes] {
-            table.add(ChainId::FragmentLimit, [version.clone(), Exceeds(limit), count(RateLimit), Drop]);
+            table.add(ChainId::FragmentLimit, [version.clone(), Exceeds(limit), drop_as(RateLimit)]);
         }
     }
 }
@@ -146,10 +146,10 @@ fn admit_only_replies(table: &mut Builder<'_>) {
         table.add(ChainId::FromTunnel, reply(CtState::Related).chain([errors, Accept]));
     }
     // Each solicitation may add an entry to the neighbour table, which all namespaces of a host share.
-    table.add(ChainId::FromTunnel, [NEIGHBOUR_SOLICITATION, Exceeds(SOLICITATION_RATE), count(RateLimit), Drop]);
+    table.add(ChainId::FromTunnel, [NEIGHBOUR_SOLICITATION, Exceeds(SOLICITATION_RATE), drop_as(RateLimit)]);
     table.add(ChainId::FromTunnel, [NEIGHBOUR_DISCOVERY, OnLink, Accept]);
-    table.add_per_tunnel(ChainId::Forward, InputDevice, [NEIGHBOUR_DISCOVERY, count(FromTunnel), Drop]);
-    table.add(ChainId::FromTunnel, [count(FromTunnel), Drop]);
+    table.add_per_tunnel(ChainId::Forward, InputDevice, [NEIGHBOUR_DISCOVERY, drop_as(FromTunnel)]);
+    table.add(ChainId::FromTunnel, [drop_as(FromTunnel)]);
 }
 
 /// Conntrack forgets an idle outer flow sooner than the connection inside it, so the outer packet cannot be required to
@@ -162,5 +162,5 @@ fn admit_wrapped_packets(table: &mut Builder<'_>, Encapsulation { carrier, .. }:
     }
     // A wrapper from a new address takes a conntrack entry.
     table.add(ChainId::Wrapped, [Confirmed, Accept]);
-    table.add(ChainId::Wrapped, [Exceeds(NEW_WRAPPER_RATE), count(RateLimit), Drop]);
+    table.add(ChainId::Wrapped, [Exceeds(NEW_WRAPPER_RATE), drop_as(RateLimit)]);
 }

@@ -1,6 +1,6 @@
 //! The classifier itself, and what it says of single addresses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
@@ -30,6 +30,7 @@ pub struct Classifier {
     pub(super) routed_by_others: AddressSet,
     /// This host's own addresses.
     pub(super) local: AddressSet,
+    pub(super) canary_ports: BTreeSet<u16>,
     /// The name of each class, by its pool.
     pools: Vec<(IpNet, String)>,
     /// The name of each callee's class, by the ranges that cross as they are.
@@ -60,6 +61,7 @@ impl Classifier {
             reassigned: AddressSet::default(),
             routed_by_others: into_a_tunnel.map(|route| route.destination).collect(),
             local: host.network.local_addresses().collect(),
+            canary_ports: intent.canary_ports(),
             pools: intent.classes().map(|class| (class.pool.into(), class.name.clone())).collect(),
             untranslated,
         }

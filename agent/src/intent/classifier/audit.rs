@@ -43,6 +43,11 @@ struct Translation {
 }
 
 impl Classifier {
+    /// Conntrack does not record the hop limit, so any TCP connection to the canaries' port counts.
+    pub fn may_be_canary(&self, flow: &Flow) -> bool {
+        flow.tcp_state.is_some() && self.canary_ports.contains(&flow.original.destination.port())
+    }
+
     pub fn audit(&self, flow: &Flow) -> FlowAction {
         let translation = Translation {
             source: flow.original.source.ip(),
@@ -117,6 +122,9 @@ impl Classifier {
 
     fn audit_inbound(&self, flow: &Flow, translation: &Translation) -> Conformity {
         let &Translation { source, destination, new_source, new_destination, has_tunnel_mark } = translation;
+        if self.may_be_canary(flow) && self.local.contains(new_destination) {
+            return Conformity::Unrelated;
+        }
         // The answer finds its way back if the caller was masqueraded, or if this host itself gives it.
         let can_be_answered = source != new_source || self.local.contains(new_destination);
         if self.callee_pools.contains(destination) && !self.local.contains(destination) {

@@ -42,6 +42,9 @@ pub struct PodSummary {
     pub side: Option<Side>,
     pub plan_id: Option<String>,
     pub peer: Option<PeerState>,
+    /// Traffic no longer gets to a peer and back.
+    #[serde(default)]
+    pub peer_lost: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

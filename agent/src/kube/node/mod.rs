@@ -55,7 +55,7 @@ pub async fn run(
     info!("watching the node {} for pods with {}", selection.node, selectors.join(" or "));
     let registry = Arc::new(registry::PodRegistry::new(&selection.node, mode));
     tokio::select! {
-        Err(error) = http::serve(listener, registry.clone()) => Err(error.into()),
+        Err(error) = http::serve(listener, None, registry.clone()) => Err(error.into()),
         () = controller::run(pod_task::TaskContext { cluster, sandboxes, mode, grace }, registry, selection) => {
             bail!("the watch ended; all rules stay in place")
         }

@@ -153,5 +153,6 @@ fn summarise(name: &PodName, report: &PodReport) -> Option<PodSummary> {
         side: config.map(|config| config.settings.end.side),
         plan_id: config.map(|config| config.settings.shared.plan.id().to_string()),
         peer: snapshot.as_ref().map(|snapshot| snapshot.peer.state),
+        peer_lost: snapshot.iter().flat_map(|snapshot| &snapshot.reachability).any(|peer| peer.is_lost()),
     })
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use twinat_netlink::route::LinkIndex;
 
 use crate::peer::error::Error;
-use crate::peer::socket::{DatagramSocket, Envelope};
+use crate::peer::socket::{DatagramSocket, Envelope, Received};
 use crate::peer::wire::nonce;
 
 const ICMP_ECHO_REQUEST: u8 = 8;
@@ -73,7 +73,7 @@ impl Pinger {
         let mut answer = None;
         let reply = if self.socket.is_ipv6() { ICMPV6_ECHO_REPLY } else { ICMP_ECHO_REPLY };
         for _ in 0..2 * REMEMBERED {
-            let Some((bytes, envelope)) = self.socket.receive(&mut buffer) else { break };
+            let Some(Received { bytes, envelope, .. }) = self.socket.receive(&mut buffer) else { break };
             // A raw IPv4 socket gets the IP header too, and all of the namespace's ICMP.
             if let Some(&[kind, _, _, _, _, _, _, _, nonce @ ..]) = bytes.last_chunk::<16>()
                 && (kind, envelope.remote.ip(), Some(envelope.link)) == (reply, self.gateway, link)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::diff;
-use super::model::{Element, Table};
+use super::model::{Element, Sample, Table};
 use super::name::{CounterName, SetName, TableName};
 use super::observe::{self, Listing, OWNER, Observed, PERSIST};
 use super::ops::{self, Commit, ELEMENTS_PER_MESSAGE, Op, Transaction};
@@ -169,6 +169,11 @@ impl Nftables {
     /// The contents of a port set, or none if it is missing.
     pub fn ports(&mut self, table: &TableName, set: &SetName) -> Result<Vec<u16>, Error> {
         observe::ports(&mut self.socket, table, set)
+    }
+
+    /// The contents of a sample set, or none if it is missing.
+    pub fn samples(&mut self, table: &TableName, set: &SetName) -> Result<Vec<Sample>, Error> {
+        observe::samples(&mut self.socket, table, set)
     }
 
     /// Adds to a port set, in transactions that are small enough for any socket's buffer.

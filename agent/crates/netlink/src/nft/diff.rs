@@ -40,7 +40,7 @@ pub(super) fn replace<'a>(desired: &'a Table, observed: Option<&Observed>, flags
         edits.additions.push(Op::AddCounter(counter, packets.unwrap_or(0)));
     }
     desired.sets.iter().for_each(|set| edits.add_set(set));
-    edits.additions.extend(desired.port_sets.iter().map(Op::AddPortSet));
+    edits.additions.extend(dynamic_sets(desired).map(|(_, add)| add));
     desired.chains.iter().for_each(|chain| edits.add_chain(chain));
     let clear = observed.map(|_| Op::DeleteTable);
     clear.into_iter().chain([Op::AddTable(flags)]).chain(edits.in_order()).collect()
@@ -64,10 +64,10 @@ impl<'a> Edits<'a> {
             self.additions.push(Op::AddCounter(counter, 0));
         }
         desired.sets.iter().for_each(|set| self.set(set, table));
-        desired.port_sets.iter().for_each(|set| self.port_set(set, table));
+        dynamic_sets(desired).for_each(|(name, add)| self.dynamic_set(name, add, table));
         desired.chains.iter().for_each(|chain| self.chain(chain, table));
 
-        let desired_sets = || desired.sets.iter().map(|set| &set.name).chain(&desired.port_sets);
+        let desired_sets = || desired.sets.iter().map(|set| &set.name).chain(dynamic_sets(desired).map(|(name, _)| name));
         for name in table.sets.keys().filter(|name| !desired_sets().any(|set| set.as_c_str() == name.as_c_str())) {
             self.note(ObjectKind::Set, format!("the set {name:?} does not belong"));
             self.deletions.push(Op::DeleteSet(name));
@@ -116,13 +116,13 @@ impl<'a> Edits<'a> {
         self.additions.extend(in_messages(&missing).map(|part| Op::AddElements(&set.name, part)));
     }
 
-    fn port_set(&mut self, name: &'a SetName, table: &Observed) {
+    fn dynamic_set(&mut self, name: &'a SetName, add: Op<'a>, table: &Observed) {
         match table.sets.get(name.as_c_str()) {
             None => {
                 self.note(ObjectKind::Set, format!("the set {name} is missing"));
-                self.additions.push(Op::AddPortSet(name));
+                self.additions.push(add);
             }
-            Some(found) if is_made_by(&found.definition, &table.name, Op::AddPortSet(name), &SET_ID_AND_USERDATA) => {}
+            Some(found) if is_made_by(&found.definition, &table.name, add, &SET_ID_AND_USERDATA) => {}
             Some(_) => self.needs_replacement(ObjectKind::Set, format!("the set {name} has another type")),
         }
     }
@@ -182,6 +182,12 @@ impl<'a> Edits<'a> {
     fn in_order(self) -> Vec<Op<'a>> {
         [self.flushes, self.deletions, self.additions, self.rules].into_iter().flatten().collect()
     }
+}
+
+/// The sets that the rules fill, each with the operation that makes it.
+fn dynamic_sets(table: &Table) -> impl Iterator<Item = (&SetName, Op<'_>)> {
+    let ports = table.port_sets.iter().map(|name| (name, Op::AddPortSet(name)));
+    ports.chain(table.sample_sets.iter().map(|set| (&set.name, Op::AddSampleSet(set))))
 }
 
 /// Whether an object in the kernel is the one that `op` would make.

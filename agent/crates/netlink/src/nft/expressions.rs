@@ -8,7 +8,7 @@ use nix::libc::{self, IFNAMSIZ};
 
 use super::device::DevicePattern;
 use super::interval::Interval;
-use super::model::{CtState, Field, FlagTest, Header, IpVersion, Rate, RateUnit, Rule, Sender, Step, WordTest};
+use super::model::{Addresses, CtState, Field, FlagTest, Header, IpVersion, Rate, RateUnit, Rule, Sender, Step, WordTest};
 use super::name::{ChainName, SetName};
 use crate::ffi::Value::{Bytes, Name, U8, U32, U64};
 use crate::ffi::{Attributes, Expression, Value};
@@ -29,7 +29,10 @@ const FIB_RESULT_ADDRTYPE: u32 = 3;
 const FIB_SADDR: u32 = 1;
 const FIB_DADDR: u32 = 1 << 1;
 const DYNSET_ADD: u32 = 0;
+const DYNSET_UPDATE: u32 = 1;
 const DYNSET_DELETE: u32 = 2;
+const CT_SOURCE_IPV4: u32 = 19;
+const CT_DESTINATION_IPV4: u32 = 20;
 const IPS_CONFIRMED: u32 = 1 << 3;
 const IPS_DST_NAT: u32 = 1 << 5;
 const CT_INVALID: u32 = 1;
@@ -137,7 +140,13 @@ impl<'a> Program<'a> {
                 .payload(libc::NFT_PAYLOAD_LL_HEADER, 0, 6)
                 .bitwise([0xff, 0xff, 0xff, 0xff, 0xff, 0xf0], [0; 6])
                 .equals([0x01, 0x80, 0xc2, 0, 0, 0]),
-            Step::SourcePortNotIn(ref set) => self.source_port().lookup(set, None, libc::NFT_LOOKUP_F_INV),
+            Step::SourcePortNotIn(ref set) => self.port(Field::Source).lookup(set, None, libc::NFT_LOOKUP_F_INV),
+            Step::Port(field, port) => self.port(field).equals(port.to_be_bytes()),
+            Step::HopLimitAtMost(version, limit) => {
+                let offset = if version == IpVersion::V6 { 7 } else { 8 };
+                let loaded = self.family(version).payload(libc::NFT_PAYLOAD_NETWORK_HEADER, offset, 1);
+                loaded.compare(libc::NFT_CMP_LTE, vec![limit])
+            }
             Step::ArpRequest => (self.payload(libc::NFT_PAYLOAD_NETWORK_HEADER, ARP_OPERATION_OFFSET, 2))
                 .equals(libc::ARPOP_REQUEST.to_be_bytes()),
             Step::Exceeds(rate) => self.exceeds(rate),
@@ -156,17 +165,12 @@ impl<'a> Program<'a> {
             Step::Translate(field, ref map) => {
                 self.address(field, IpVersion::V4).lookup(map, Some(REGISTER), 0).netmap(field)
             }
-            Step::SetSource(address) => self.immediate(address.octets().into()).push(
-                c"nat",
-                [
-                    (NFTNL_EXPR_NAT_TYPE, int(libc::NFT_NAT_SNAT)),
-                    (NFTNL_EXPR_NAT_FAMILY, int(libc::NFPROTO_IPV4)),
-                    (NFTNL_EXPR_NAT_REG_ADDR_MIN, U32(REGISTER)),
-                ],
-            ),
+            Step::SetSource(address) => self.set_address(Field::Source, address.into()),
+            Step::SetDestination(address) => self.set_address(Field::Destination, address),
             Step::Masquerade => self.push(c"masq", []),
-            Step::AddSourcePort(ref set) => self.source_port().change_set(set, DYNSET_ADD),
-            Step::DeleteSourcePort(ref set) => self.source_port().change_set(set, DYNSET_DELETE),
+            Step::AddSourcePort(ref set) => self.port(Field::Source).change_set(set, DYNSET_ADD),
+            Step::DeleteSourcePort(ref set) => self.port(Field::Source).change_set(set, DYNSET_DELETE),
+            Step::Record(addresses, ref set) => self.address_pair(addresses).change_set(set, DYNSET_UPDATE),
             Step::Accept => self.verdict(libc::NF_ACCEPT, None),
             Step::Drop => self.verdict(libc::NF_DROP, None),
             Step::Reset => self.push(c"reject", [(NFTNL_EXPR_REJECT_TYPE, int(libc::NFT_REJECT_TCP_RST))]),
@@ -286,8 +290,34 @@ impl<'a> Program<'a> {
         )
     }
 
-    fn source_port(&mut self) -> &mut Self {
-        self.protocol(TCP).payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 0, 2)
+    fn port(&mut self, field: Field) -> &mut Self {
+        self.protocol(TCP).payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, if field == Field::Source { 0 } else { 2 }, 2)
+    }
+
+    /// Loads the source, and right after it the destination.
+    fn address_pair(&mut self, addresses: Addresses) -> &mut Self {
+        let Addresses::Packet(version) = addresses else {
+            for (key, register) in [(CT_SOURCE_IPV4, REGISTER), (CT_DESTINATION_IPV4, SECOND_WORD)] {
+                let original = (NFTNL_EXPR_CT_DIR, U8(0));
+                self.push(c"ct", [(NFTNL_EXPR_CT_KEY, U32(key)), (NFTNL_EXPR_CT_DREG, U32(register)), original]);
+            }
+            return self;
+        };
+        let register = if version == IpVersion::V6 { libc::NFT_REG_2 as u32 } else { SECOND_WORD };
+        let (offset, length) = (Field::Destination.offset(version), version.address_bytes());
+        self.address(Field::Source, version).payload_into(register, libc::NFT_PAYLOAD_NETWORK_HEADER, offset, length)
+    }
+
+    fn set_address(&mut self, field: Field, address: IpAddr) -> &mut Self {
+        let family = if address.is_ipv6() { libc::NFPROTO_IPV6 } else { libc::NFPROTO_IPV4 };
+        self.immediate(octets(address)).push(
+            c"nat",
+            [
+                (NFTNL_EXPR_NAT_TYPE, nat_type(field)),
+                (NFTNL_EXPR_NAT_FAMILY, int(family)),
+                (NFTNL_EXPR_NAT_REG_ADDR_MIN, U32(REGISTER)),
+            ],
+        )
     }
 
     fn transport_byte(&mut self, offset: u32) -> &mut Self {
@@ -295,10 +325,14 @@ impl<'a> Program<'a> {
     }
 
     fn payload(&mut self, base: i32, offset: u32, length: u32) -> &mut Self {
+        self.payload_into(REGISTER, base, offset, length)
+    }
+
+    fn payload_into(&mut self, register: u32, base: i32, offset: u32, length: u32) -> &mut Self {
         self.push(
             c"payload",
             [
-                (NFTNL_EXPR_PAYLOAD_DREG, U32(REGISTER)),
+                (NFTNL_EXPR_PAYLOAD_DREG, U32(register)),
                 (NFTNL_EXPR_PAYLOAD_BASE, int(base)),
                 (NFTNL_EXPR_PAYLOAD_OFFSET, U32(offset)),
                 (NFTNL_EXPR_PAYLOAD_LEN, U32(length)),
@@ -362,10 +396,7 @@ impl<'a> Program<'a> {
         self.push(
             c"nat",
             [
-                (
-                    NFTNL_EXPR_NAT_TYPE,
-                    int(if field == Field::Source { libc::NFT_NAT_SNAT } else { libc::NFT_NAT_DNAT }),
-                ),
+                (NFTNL_EXPR_NAT_TYPE, nat_type(field)),
                 (NFTNL_EXPR_NAT_FAMILY, int(libc::NFPROTO_IPV4)),
                 (NFTNL_EXPR_NAT_REG_ADDR_MIN, U32(REGISTER)),
                 (NFTNL_EXPR_NAT_REG_ADDR_MAX, U32(SECOND_WORD)),
@@ -413,6 +444,10 @@ impl<'a> Program<'a> {
         self.expressions.push(Expression(name, Attributes::from_iter(attributes)));
         self
     }
+}
+
+fn nat_type(field: Field) -> Value<'static> {
+    int(if field == Field::Source { libc::NFT_NAT_SNAT } else { libc::NFT_NAT_DNAT })
 }
 
 fn int(number: i32) -> Value<'static> {

@@ -18,7 +18,7 @@ pub use client::{Nftables, Ownership, RepairMode};
 pub use device::{DevicePattern, InvalidDevice};
 pub use interval::Interval;
 pub use model::{
-    Chain, ChainKind, CtState, Element, Field, Header, Hook, HookPoint, IpVersion, Rate, RateUnit, Rule, Sender, Set,
+    Addresses, Sample, SampleSet, Chain, ChainKind, CtState, Element, Field, Header, Hook, HookPoint, IpVersion, Rate, RateUnit, Rule, Sender, Set,
     SetKind, Step, Table, TcpFlags, WordTest,
 };
 pub use name::{ChainName, CounterName, InvalidName, SetName, TableName};

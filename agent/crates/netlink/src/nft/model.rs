@@ -1,6 +1,7 @@
 //! A table and its contents, as plain values.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
 
 use ipnet::IpNet;
 
@@ -16,6 +17,7 @@ pub struct Table {
     pub sets: Vec<Set>,
     /// Sets of ports that the rules themselves fill. Their contents are never compared.
     pub port_sets: Vec<SetName>,
+    pub sample_sets: Vec<SampleSet>,
     pub chains: Vec<Chain>,
 }
 
@@ -98,6 +100,10 @@ pub enum Step {
     ToLinkLocalMac,
     /// The TCP source port is not in this port set.
     SourcePortNotIn(SetName),
+    /// The TCP port.
+    Port(Field, u16),
+    /// The TTL or the hop limit is no greater than this.
+    HopLimitAtMost(IpVersion, u8),
     /// Only for a table of the `arp` family.
     ArpRequest,
     /// The packets that get this far in the rule come faster than this.
@@ -113,11 +119,15 @@ pub enum Step {
     Translate(Field, SetName),
     /// Translates the IPv4 source to this address, and ends the chain.
     SetSource(Ipv4Addr),
+    /// Translates the destination to this address, and ends the chain. It passes over packets of the other IP version.
+    SetDestination(IpAddr),
     /// Translates the source to the address of the output device. The port is kept where it is free.
     Masquerade,
     /// Adds the TCP source port to a port set.
     AddSourcePort(SetName),
     DeleteSourcePort(SetName),
+    /// Puts the source and the destination into a sample set, or renews them there. If it is full, the next rule runs.
+    Record(Addresses, SetName),
     Accept,
     Drop,
     /// Drops, and answers with a TCP reset.
@@ -134,10 +144,18 @@ pub enum Field {
     Destination,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum IpVersion {
     V4,
     V6,
+}
+
+/// Where a source and a destination are read from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Addresses {
+    Packet(IpVersion),
+    /// The first packet of its IPv4 connection, before any translation.
+    Connection,
 }
 
 /// A way to recognise the packets of a local process.
@@ -241,9 +259,49 @@ pub struct Element {
     pub value: Option<Interval>,
 }
 
+/// Pairs of a source and a destination, which the rules fill. Its contents are never compared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SampleSet {
+    pub name: SetName,
+    pub version: IpVersion,
+    /// The most pairs that it holds.
+    pub size: u32,
+    /// A pair expires this long after it was last recorded.
+    pub timeout: Duration,
+}
+
+/// An element of a [`SampleSet`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub expires_in: Duration,
+}
+
+impl SampleSet {
+    /// How often the kernel frees the expired pairs. By default it would wake for that every second.
+    pub(super) const GC_INTERVAL: Duration = Duration::from_secs(20);
+}
+
+impl Addresses {
+    pub fn version(self) -> IpVersion {
+        match self {
+            Addresses::Packet(version) => version,
+            Addresses::Connection => IpVersion::V4,
+        }
+    }
+}
+
 impl Table {
     pub fn empty(name: TableName) -> Self {
-        Table { name, counters: Vec::new(), sets: Vec::new(), port_sets: Vec::new(), chains: Vec::new() }
+        Table {
+            name,
+            counters: Vec::new(),
+            sets: Vec::new(),
+            port_sets: Vec::new(),
+            sample_sets: Vec::new(),
+            chains: Vec::new(),
+        }
     }
 }
 
@@ -270,7 +328,7 @@ impl Field {
 impl IpVersion {
     pub const ALL: [IpVersion; 2] = [IpVersion::V4, IpVersion::V6];
 
-    pub fn of(address: std::net::IpAddr) -> Self {
+    pub fn of(address: IpAddr) -> Self {
         if address.is_ipv6() { IpVersion::V6 } else { IpVersion::V4 }
     }
 
@@ -319,6 +377,11 @@ impl WordTest {
         // The flags are the second byte of the TCP header's fourth word.
         let in_word = |byte: u8| u32::from(byte) << 16;
         WordTest { header: Header::Transport, offset: 12, mask: in_word(mask), value: in_word(value), equal }
+    }
+
+    /// Passes every TCP segment to this port, and some packets of other protocols.
+    pub fn for_destination_port(port: u16) -> WordTest {
+        WordTest { header: Header::Transport, offset: 0, mask: 0xffff, value: port.into(), equal: true }
     }
 
     /// Passes every packet whose address is in `addresses`, and some others. `None` for IPv6.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc::{self, NFNL_SUBSYS_NFTABLES};
@@ -11,7 +12,7 @@ use rtnetlink::packet_core::NLM_F_DUMP;
 
 use super::expressions::OBJECT_COUNTER;
 use super::interval::Interval;
-use super::model::Element;
+use super::model::{Element, Sample};
 use super::name::{CounterName, SetName, TableName};
 use crate::error::{Error, is_errno};
 use crate::message::{Attrs, Message, netfilter_header, push_attr};
@@ -37,6 +38,7 @@ const ELEMENTS: u16 = 3;
 const ELEMENT_KEY: [u16; 2] = [1, 1];
 const ELEMENT_VALUE: [u16; 2] = [2, 1];
 const ELEMENT_FLAGS: u16 = 3;
+const ELEMENT_EXPIRATION: u16 = 5;
 const ELEMENT_PACKETS: [u16; 3] = [7, 2, 2];
 const OBJECT_NAME: u16 = 2;
 const OBJECT_TYPE: u16 = 3;
@@ -184,6 +186,18 @@ pub(super) fn ports(socket: &mut Socket, table: &TableName, set: &SetName) -> Re
         ports.extend(element.at(&ELEMENT_KEY).and_then(Attrs::be16))
     })?;
     Ok(ports)
+}
+
+pub(super) fn samples(socket: &mut Socket, table: &TableName, set: &SetName) -> Result<Vec<Sample>, Error> {
+    let sample = |element: Attrs<'_>| {
+        let key = element.at(&ELEMENT_KEY)?.0;
+        let (source, destination) = key.split_at(key.len() / 2);
+        let expires_in = Duration::from_millis(element.get(ELEMENT_EXPIRATION)?.be64()?);
+        Some(Sample { source: Attrs(source).ip()?, destination: Attrs(destination).ip()?, expires_in })
+    };
+    let mut samples = Vec::new();
+    for_each_element(socket, table, set.as_c_str(), |element| samples.extend(sample(element)))?;
+    Ok(samples)
 }
 
 pub(super) fn element_counters(

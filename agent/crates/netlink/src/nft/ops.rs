@@ -10,7 +10,7 @@ use nix::libc::{self, NFNL_MSG_BATCH_BEGIN, NFNL_MSG_BATCH_END, NFNL_SUBSYS_NFTA
 use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_REQUEST};
 
 use super::expressions::{OBJECT_COUNTER, expressions, octets};
-use super::model::{Chain, ChainKind, Element, HookPoint, IpVersion, Rule, Set, SetKind};
+use super::model::{Chain, ChainKind, Element, HookPoint, IpVersion, Rule, SampleSet, Set, SetKind};
 use super::name::{ChainName, CounterName, SetName, TableName};
 use crate::error::{Error, is_errno};
 use crate::ffi::Value::{Bytes, Name, U32, U64};
@@ -25,6 +25,8 @@ pub(super) const ELEMENTS_PER_MESSAGE: usize = 200;
 const TYPE_IPV4: u32 = 7;
 const TYPE_IPV6: u32 = 8;
 const TYPE_PORT: u32 = 13;
+/// The type of a concatenation has this many bits for each part.
+const TYPE_BITS: u32 = 6;
 // The entries of a set's user data, from libnftnl/udata.h, and nft's number for a byte order.
 const USERDATA_KEY_BYTEORDER: u8 = 0;
 const USERDATA_DATA_BYTEORDER: u8 = 1;
@@ -42,6 +44,7 @@ pub(super) enum Op<'a> {
     DeleteStateful(&'a CStr, u32),
     AddSet(&'a Set),
     AddPortSet(&'a SetName),
+    AddSampleSet(&'a SampleSet),
     AddPorts(&'a SetName, &'a [u16]),
     FlushSet(&'a SetName),
     DeleteSet(&'a CStr),
@@ -153,6 +156,18 @@ impl Op<'_> {
                 ];
                 (libc::NFT_MSG_NEWSET, NLM_F_CREATE, Object::Set([set(name.as_c_str()), shape].concat(), None))
             }
+            Op::AddSampleSet(SampleSet { name, version, size, timeout }) => {
+                let shape = vec![
+                    (NFTNL_SET_ID, U32(sequence)),
+                    (NFTNL_SET_FLAGS, U32((libc::NFT_SET_EVAL | libc::NFT_SET_TIMEOUT) as u32)),
+                    (NFTNL_SET_KEY_TYPE, U32(address_type(*version) << TYPE_BITS | address_type(*version))),
+                    (NFTNL_SET_KEY_LEN, U32(2 * version.address_bytes())),
+                    (NFTNL_SET_DESC_SIZE, U32(*size)),
+                    (NFTNL_SET_TIMEOUT, U64(timeout.as_millis() as u64)),
+                    (NFTNL_SET_GC_INTERVAL, U32(SampleSet::GC_INTERVAL.as_millis() as u32)),
+                ];
+                (libc::NFT_MSG_NEWSET, NLM_F_CREATE, Object::Set([set(name.as_c_str()), shape].concat(), None))
+            }
             Op::AddPorts(name, ports) => {
                 let keys = ports.iter().map(|port| vec![(NFTNL_SET_ELEM_KEY, Bytes(port.to_be_bytes().into()))]);
                 (libc::NFT_MSG_NEWSETELEM, NLM_F_CREATE, Object::Elements(set(name.as_c_str()), keys.collect()))
@@ -198,7 +213,7 @@ impl Op<'_> {
             Op::AddCounter(name, _) => format!("add the counter {name}"),
             Op::DeleteStateful(name, _) => format!("delete the object {name:?}"),
             Op::AddSet(set) => format!("add the set {}", set.name),
-            Op::AddPortSet(name) => format!("add the set {name}"),
+            Op::AddPortSet(name) | Op::AddSampleSet(SampleSet { name, .. }) => format!("add the set {name}"),
             Op::FlushSet(set) | Op::DeleteElements(set, _) => format!("delete elements of {set}"),
             Op::DeleteSet(name) => format!("delete the set {name:?}"),
             Op::AddElements(set, _) | Op::AddPorts(set, _) => format!("add elements to {set}"),
@@ -210,9 +225,13 @@ impl Op<'_> {
     }
 }
 
+fn address_type(version: IpVersion) -> u32 {
+    if version == IpVersion::V6 { TYPE_IPV6 } else { TYPE_IPV4 }
+}
+
 fn set_shape(set: SetKind, id: u32) -> Attributes<'static> {
     let is_map = set == SetKind::PrefixMap;
-    let kind = if set.key_version() == IpVersion::V6 { TYPE_IPV6 } else { TYPE_IPV4 };
+    let kind = address_type(set.key_version());
     let length = set.key_version().address_bytes();
     let big_endian_keys = (USERDATA_KEY_BYTEORDER, BIG_ENDIAN);
     let entries: &[(u8, u32)] = match is_map {

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::interval::Interval;
 use super::model::{
-    Chain, ChainKind, CtState, Field, Header, Hook, HookPoint, IpVersion, Rate, RateUnit, Rule, Sender, Set, SetKind,
+    Addresses, SampleSet, Chain, ChainKind, CtState, Field, Header, Hook, HookPoint, IpVersion, Rate, RateUnit, Rule, Sender, Set, SetKind,
     Step, Table, TcpFlags, WordTest,
 };
 
@@ -18,6 +18,7 @@ impl Display for Table {
         for set in &self.port_sets {
             writeln!(f, "\n\tset {set} {{\n\t\ttype inet_service\n\t\tflags dynamic\n\t}}")?;
         }
+        self.sample_sets.iter().try_for_each(|set| write!(f, "\n{set}"))?;
         self.chains.iter().try_for_each(|chain| write!(f, "\n{chain}"))?;
         writeln!(f, "}}")
     }
@@ -45,6 +46,15 @@ impl Display for Set {
             writeln!(f, "\t\t}}")?;
         }
         writeln!(f, "\t}}")
+    }
+}
+
+impl Display for SampleSet {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let SampleSet { name, version, size, timeout } = self;
+        let address = if *version == IpVersion::V6 { "ipv6_addr" } else { "ipv4_addr" };
+        writeln!(f, "\tset {name} {{\n\t\ttype {address} . {address}\n\t\tsize {size}\n\t\tflags dynamic,timeout")?;
+        writeln!(f, "\t\ttimeout {}s\n\t\tgc-interval {}s\n\t}}", timeout.as_secs(), Self::GC_INTERVAL.as_secs())
     }
 }
 
@@ -110,6 +120,10 @@ impl Display for Step {
             Step::NotForwarded => f.write_str("fib daddr type != unicast"),
             Step::ToLinkLocalMac => f.write_str("meta pkttype multicast @ll,0,48 & 0xfffffffffff0 == 0x0180c2000000"),
             Step::SourcePortNotIn(set) => write!(f, "tcp sport != @{set}"),
+            Step::Port(Field::Source, port) => write!(f, "tcp sport {port}"),
+            Step::Port(Field::Destination, port) => write!(f, "tcp dport {port}"),
+            Step::HopLimitAtMost(IpVersion::V4, limit) => write!(f, "ip ttl <= {limit}"),
+            Step::HopLimitAtMost(IpVersion::V6, limit) => write!(f, "ip6 hoplimit <= {limit}"),
             Step::ArpRequest => f.write_str("arp operation request"),
             Step::Exceeds(Rate { per_second, burst, unit }) => match unit {
                 RateUnit::Packets => write!(f, "limit rate over {per_second}/second burst {burst} packets"),
@@ -122,9 +136,16 @@ impl Display for Step {
             Step::Translate(Field::Source, map) => write!(f, "snat ip prefix to ip saddr map @{map}"),
             Step::Translate(Field::Destination, map) => write!(f, "dnat ip prefix to ip daddr map @{map}"),
             Step::SetSource(address) => write!(f, "snat ip to {address}"),
+            Step::SetDestination(address) => write!(f, "dnat {} to {address}", ip(IpVersion::of(*address))),
             Step::Masquerade => f.write_str("masquerade"),
             Step::AddSourcePort(set) => write!(f, "add @{set} {{ tcp sport }}"),
             Step::DeleteSourcePort(set) => write!(f, "delete @{set} {{ tcp sport }}"),
+            Step::Record(Addresses::Packet(version), set) => {
+                write!(f, "update @{set} {{ {0} saddr . {0} daddr }}", ip(*version))
+            }
+            Step::Record(Addresses::Connection, set) => {
+                write!(f, "update @{set} {{ ct original ip saddr . ct original ip daddr }}")
+            }
             Step::Accept => f.write_str("accept"),
             Step::Drop => f.write_str("drop"),
             Step::Reset => f.write_str("reject with tcp reset"),

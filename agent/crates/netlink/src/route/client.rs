@@ -5,15 +5,18 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use nix::errno::Errno;
-use nix::libc::{RTM_DELROUTE, RTM_GETADDR, RTM_GETLINK, RTM_GETROUTE, RTM_NEWROUTE};
+use nix::libc::{IPPROTO_TCP, RTM_DELROUTE, RTM_GETADDR, RTM_GETLINK, RTM_GETROUTE, RTM_GETRULE, RTM_NEWROUTE};
 use rtnetlink::RouteMessageBuilder;
 use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use rtnetlink::packet_route::address::AddressHeader;
 use rtnetlink::packet_route::link::LinkHeader;
-use rtnetlink::packet_route::route::{RouteFlags, RouteHeader, RouteMessage, RouteScope, RouteType};
+use rtnetlink::packet_route::route::{RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteScope, RouteType};
 
+use rtnetlink::packet_route::rule::RuleHeader;
+
+use super::policy::{Delivery, Lookup, Policy, Query, parse_rule};
 use super::model::{Link, LinkIndex, Network, NextHop, Route, RouteKind};
-use super::parse::{parse_address, parse_link, parse_route};
+use super::parse::{ListedRoute, parse_address, parse_link, parse_route};
 use crate::error::{Error, is_errno};
 use crate::message::emit;
 use crate::socket::Socket;
@@ -40,10 +43,9 @@ impl Rtnl {
         let links = self.links()?;
         let addresses = self.socket.dump(RTM_GETADDR, &emit(&AddressHeader::default()), parse_address);
         let addresses = addresses.map_err(Error::at("list addresses"))?;
-        let routes = self.socket.dump(RTM_GETROUTE, &emit(&RouteHeader::default()), |route| Some(parse_route(route)));
 
         let mut network = Network { links, addresses, ..Network::default() };
-        for listed in routes.map_err(Error::at("list routes"))?.into_iter().flatten() {
+        for listed in self.routes()? {
             if listed.belongs_to(self.protocol) {
                 network.own_routes.push(listed.route);
             } else if !listed.is_local() {
@@ -51,6 +53,16 @@ impl Rtnl {
             }
         }
         Ok(network)
+    }
+
+    /// The routing rules, and the routes of every table.
+    pub fn policy(&mut self) -> Result<Policy, Error> {
+        let rules = match self.socket.dump(RTM_GETRULE, &emit(&RuleHeader::default()), parse_rule) {
+            // This kernel has no routing rules.
+            Err(error) if is_errno(&error, Errno::EOPNOTSUPP) => Vec::new(),
+            rules => rules.map_err(Error::at("list routing rules"))?,
+        };
+        Ok(Policy { rules, routes: self.routes()? })
     }
 
     pub fn links(&mut self) -> Result<Vec<Link>, Error> {
@@ -65,14 +77,29 @@ impl Rtnl {
         link
     }
 
-    /// The route that a packet from this host to `destination` would take. It fails if there is none.
-    pub fn route_to(&mut self, destination: IpAddr) -> io::Result<Route> {
-        let host = IpNet::from(destination);
-        let request = RouteMessageBuilder::<IpAddr>::new().destination_prefix(destination, host.prefix_len());
-        let request = emit(&request.map_err(io::Error::other)?.build());
+    /// Asks the kernel where a packet would go. It fails as the packet would, if that is refused or has no route.
+    pub fn look_up(&mut self, query: &Query) -> io::Result<Lookup> {
+        let full_length = IpNet::from(query.destination).prefix_len();
+        let mut builder = RouteMessageBuilder::<IpAddr>::new().destination_prefix(query.destination, full_length);
+        if let Some(source) = query.source {
+            builder = builder.and_then(|builder| builder.source_prefix(source, full_length));
+        }
+        let mut request = builder.map_err(io::Error::other)?.build();
+        request.attributes.push(RouteAttribute::Mark(query.mark));
+        request.attributes.extend(query.input.map(|link| RouteAttribute::Iif(link.0)));
+        request.attributes.extend(query.uid.map(RouteAttribute::Uid));
+        if let Some(port) = query.tcp_port {
+            request.attributes.extend([RouteAttribute::IpProto(IPPROTO_TCP as u8), RouteAttribute::Dport(port)]);
+        }
         let mut routes = Vec::new();
-        self.socket.request(RTM_GETROUTE, 0, &request, |message| routes = parse_route(message))?;
-        routes.first().map(|listed| listed.route).ok_or_else(|| Errno::ENETUNREACH.into())
+        self.socket.request(RTM_GETROUTE, 0, &emit(&request), |message| routes = parse_route(message))?;
+        let found = routes.first().ok_or(Errno::ENETUNREACH)?;
+        let delivery = match found.kind {
+            RouteType::Local | RouteType::Anycast => Delivery::Local,
+            RouteType::Broadcast | RouteType::Multicast => Delivery::Broadcast,
+            _ => Delivery::Via(found.route.next_hop().ok_or(Errno::ENETUNREACH)?),
+        };
+        Ok(Lookup { delivery, source: found.route.source })
     }
 
     /// Fails if a route with that destination and metric exists.
@@ -94,6 +121,11 @@ impl Rtnl {
             Err(error) if is_errno(&error, Errno::ESRCH) || is_errno(&error, Errno::ENODEV) => Ok(()),
             deleted => deleted,
         }
+    }
+
+    fn routes(&mut self) -> Result<Vec<ListedRoute>, Error> {
+        let routes = self.socket.dump(RTM_GETROUTE, &emit(&RouteHeader::default()), |route| Some(parse_route(route)));
+        Ok(routes.map_err(Error::at("list routes"))?.into_iter().flatten().collect())
     }
 
     fn write_route(&mut self, route: &Route, flags: u16) -> io::Result<()> {

@@ -3,7 +3,9 @@
 mod client;
 mod model;
 mod parse;
+mod policy;
 
 pub use client::Rtnl;
 pub use model::{Address, Link, LinkIndex, Network, NextHop, Route, RouteKind};
+pub use policy::{Decision, Delivery, Lookup, Policy, PolicyRule, Query};
 pub use parse::{ListedRoute, parse_address, parse_link, parse_route};

@@ -30,6 +30,8 @@ pub struct Link {
     pub running: bool,
     /// It finds its neighbours by ARP, as a tap or another Ethernet device does.
     pub uses_arp: bool,
+    /// The driver of a virtual device, such as "tun" or "wireguard".
+    pub kind: Option<String>,
     pub mtu: u32,
     pub received_packets: u64,
     pub received_bytes: u64,

@@ -25,19 +25,25 @@ const STATS_BYTES: usize = 512;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ListedRoute {
     pub route: Route,
-    table: u8,
+    pub(super) table: u32,
+    pub(super) kind: RouteType,
     protocol: u8,
 }
 
 impl ListedRoute {
     /// Whether it is in the main table, and has this protocol number.
     pub fn belongs_to(&self, protocol: u8) -> bool {
-        self.table == libc::RT_TABLE_MAIN && self.protocol == protocol
+        self.table == u32::from(libc::RT_TABLE_MAIN) && self.protocol == protocol
     }
 
     /// Whether it is one of the routes that the kernel keeps for this host's own addresses.
     pub fn is_local(&self) -> bool {
-        self.table == libc::RT_TABLE_LOCAL
+        self.table == u32::from(libc::RT_TABLE_LOCAL)
+    }
+
+    /// Whether its destination is a broadcast address.
+    pub fn is_broadcast(&self) -> bool {
+        self.kind == RouteType::Broadcast
     }
 }
 
@@ -47,12 +53,14 @@ pub fn parse_link(message: Message<'_>) -> Option<Link> {
     let mut stats = attrs.get(libc::IFLA_STATS64).unwrap_or_default().0.to_vec();
     stats.resize(STATS_BYTES, 0);
     let stats = Stats64::parse(&stats).ok()?;
+    let kind = attrs.at(&[libc::IFLA_LINKINFO, libc::IFLA_INFO_KIND]).and_then(Attrs::name);
     Some(Link {
         index: LinkIndex(header.index),
         name: attrs.get(libc::IFLA_IFNAME)?.name()?.to_string_lossy().into_owned(),
         up: header.flags.contains(LinkFlags::Up),
         running: header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
         uses_arp: !header.flags.intersects(LinkFlags::Noarp | LinkFlags::Loopback),
+        kind: kind.map(|kind| kind.to_string_lossy().into_owned()),
         mtu: attrs.get(libc::IFLA_MTU)?.ne32()?,
         received_packets: stats.rx_packets,
         received_bytes: stats.rx_bytes,
@@ -82,7 +90,7 @@ pub fn parse_address(message: Message<'_>) -> Option<Address> {
 
 /// An IPv4 or IPv6 route. One with several next hops is listed once for each.
 pub fn parse_route(message: Message<'_>) -> Vec<ListedRoute> {
-    use libc::{RTA_DST, RTA_GATEWAY, RTA_MULTIPATH, RTA_OIF, RTA_PREFSRC, RTA_PRIORITY};
+    use libc::{RTA_DST, RTA_GATEWAY, RTA_MULTIPATH, RTA_OIF, RTA_PREFSRC, RTA_PRIORITY, RTA_TABLE};
     const RTA_VIA: u16 = 18;
 
     let Ok(header) = RouteHeader::parse(message.payload) else { return Vec::new() };
@@ -92,16 +100,18 @@ pub fn parse_route(message: Message<'_>) -> Vec<ListedRoute> {
         _ => return Vec::new(),
     };
     let context = (header.address_family, header.kind, RouteLwEnCapType::None);
-    let wanted = [RTA_DST, RTA_PRIORITY, RTA_PREFSRC, RTA_OIF, RTA_GATEWAY, RTA_VIA, RTA_MULTIPATH];
+    let wanted = [RTA_DST, RTA_PRIORITY, RTA_PREFSRC, RTA_OIF, RTA_GATEWAY, RTA_VIA, RTA_MULTIPATH, RTA_TABLE];
     let parsed: Vec<_> = attributes(message, &header, &wanted)
         .filter_map(|attribute| RouteAttribute::parse_with_param(&attribute, context).ok())
         .collect();
 
     let (mut metric, mut source, mut next_hops) = (0, None, Vec::new());
+    let mut table = header.table.into();
     for attribute in &parsed {
         match attribute {
             RouteAttribute::Destination(address) => destination = ip(address).unwrap_or(destination),
             RouteAttribute::Priority(priority) => metric = *priority,
+            RouteAttribute::Table(number) => table = *number,
             RouteAttribute::PrefSource(address) => source = ip(address),
             RouteAttribute::Oif(link) => next_hops.push(next_hop(*link, &parsed)),
             RouteAttribute::MultiPath(hops) => {
@@ -116,13 +126,12 @@ pub fn parse_route(message: Message<'_>) -> Vec<ListedRoute> {
         RouteType::Unicast if !next_hops.is_empty() => next_hops.into_iter().map(RouteKind::Via).collect(),
         _ => vec![RouteKind::Other],
     };
-    let (table, protocol) = (header.table, header.protocol.into());
-    let listed = |kind| ListedRoute { route: Route { destination, metric, kind, source }, table, protocol };
-    kinds.into_iter().map(listed).collect()
+    let routes = kinds.into_iter().map(|kind| Route { destination, metric, kind, source });
+    routes.map(|route| ListedRoute { route, table, kind: header.kind, protocol: header.protocol.into() }).collect()
 }
 
 /// The attributes of the `wanted` types that follow the header.
-fn attributes<'a>(
+pub(super) fn attributes<'a>(
     message: Message<'a>,
     header: &impl Emitable,
     wanted: &'a [u16],

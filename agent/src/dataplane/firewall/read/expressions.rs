@@ -1,6 +1,7 @@
 //! Reads an nftables rule: a program that loads registers, compares them, and ends in a verdict.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::rc::Rc;
 
@@ -8,6 +9,7 @@ use nix::libc;
 use twinat_netlink::message::Attrs;
 
 use super::xt::{self, c_text};
+use crate::dataplane::firewall::marks::{MarkKind, MarkValue};
 use crate::dataplane::firewall::model::{Action, Rewrite, Rule, Span, Test, span};
 use crate::dataplane::firewall::packet::Property;
 
@@ -24,6 +26,10 @@ const VERDICT_CHAIN: u16 = 2;
 const LOAD_DREG: u16 = 1;
 /// For meta and ct.
 const LOAD_KEY: u16 = 2;
+const META_SREG: u16 = 3;
+const CT_SREG: u16 = 4;
+const BYTEORDER_SREG: u16 = 1;
+const BYTEORDER_DREG: u16 = 2;
 const PAYLOAD_BASE: u16 = 2;
 const PAYLOAD_OFFSET: u16 = 3;
 const PAYLOAD_LEN: u16 = 4;
@@ -45,6 +51,7 @@ const LOOKUP_DREG: u16 = 3;
 const LOOKUP_FLAGS: u16 = 5;
 const IMMEDIATE_DATA: u16 = 2;
 const NAT_TYPE: u16 = 1;
+const NAT_ADDRESS_REG: u16 = 3;
 /// For match and target.
 const XT_NAME: u16 = 1;
 const XT_REVISION: u16 = 2;
@@ -64,13 +71,15 @@ struct Program<'a> {
     sets: &'a BTreeMap<String, Set>,
     /// What each register is known to hold, under which mask.
     registers: BTreeMap<u32, (Property, Vec<u8>)>,
+    /// The registers that hold a constant of four bytes, or something that is computed from a mark.
+    words: BTreeMap<u32, MarkValue>,
     tests: Vec<Test>,
     rules: Vec<Rule>,
 }
 
 /// A rule that only counts or logs gives none, and a verdict map gives many.
 pub fn rules(number: usize, expressions: Attrs<'_>, sets: &BTreeMap<String, Set>) -> Vec<Rule> {
-    let mut program = Program { number, sets, registers: BTreeMap::new(), tests: Vec::new(), rules: Vec::new() };
+    let mut program = Program { number, sets, registers: BTreeMap::new(), words: BTreeMap::new(), tests: Vec::new(), rules: Vec::new() };
     for (_, expression) in expressions.iter() {
         let [name, data] = [EXPR_NAME, EXPR_DATA].map(|kind| expression.get(kind).unwrap_or_default());
         program.step(&c_text(name.0), data);
@@ -96,16 +105,23 @@ impl Program<'_> {
         let number = |kind| data.get(kind).and_then(Attrs::be32);
         let value = |kind| data.at(&[kind, DATA_VALUE]).unwrap_or_default().0;
         match name {
-            "meta" => self.load(number(LOAD_DREG), number(LOAD_KEY).and_then(meta)),
-            "ct" => self.load(number(LOAD_DREG), number(LOAD_KEY).and_then(conntrack)),
+            "meta" => self.load_or_set(number(LOAD_KEY).and_then(meta), number(LOAD_DREG), number(META_SREG)),
+            "ct" => self.load_or_set(number(LOAD_KEY).and_then(conntrack), number(LOAD_DREG), number(CT_SREG)),
+            "byteorder" => {
+                let is_length = self.held(number(BYTEORDER_SREG)) == Some((Property::Length, Vec::new()));
+                self.load(number(BYTEORDER_DREG), is_length.then_some(Property::BigEndianLength));
+            }
             "payload" => self.load(number(LOAD_DREG), payload([PAYLOAD_BASE, PAYLOAD_OFFSET, PAYLOAD_LEN].map(number))),
             "bitwise" => {
                 let only_masks =
                     number(BITWISE_OP).unwrap_or(0) == 0 && value(BITWISE_XOR).iter().all(|&byte| byte == 0);
                 let source =
                     self.held(number(BITWISE_SREG)).filter(|(_, former_mask)| only_masks && former_mask.is_empty());
-                // After anything but a first mask, the register's contents are unknown.
+                let operands = word(value(BITWISE_MASK)).zip(word(value(BITWISE_XOR)));
+                let computed = self.word(number(BITWISE_SREG)).zip(operands).filter(|_| number(BITWISE_OP).unwrap_or(0) == 0);
+                // After anything but a first mask, no test of the register is understood.
                 self.load(number(BITWISE_DREG), None);
+                self.store(number(BITWISE_DREG), computed.map(|(held, (and, xor))| held.and_xor(and, xor)));
                 if let (Some(to), Some((property, _))) = (number(BITWISE_DREG), source) {
                     self.registers.insert(register(to), (property, value(BITWISE_MASK).into()));
                 }
@@ -133,11 +149,18 @@ impl Program<'_> {
             "immediate" if number(LOAD_DREG) == Some(VERDICT_REGISTER) => {
                 self.end(data.get(IMMEDIATE_DATA).and_then(verdict))
             }
+            "immediate" => {
+                self.load(number(LOAD_DREG), None);
+                let constant = word(value(IMMEDIATE_DATA));
+                self.store(number(LOAD_DREG), constant.map(|constant| MarkValue { constant, ..MarkValue::default() }));
+            }
             "reject" => self.end(Some(Action::Drop)),
             "nat" if number(NAT_TYPE) == Some(libc::NFT_NAT_SNAT as u32) => {
-                self.end(Some(Action::Rewrite(Rewrite::Source)))
+                let address = self.word(number(NAT_ADDRESS_REG)).map(|held| Ipv4Addr::from(held.constant.to_ne_bytes()));
+                self.end(Some(Action::Rewrite(Rewrite::Source(address))))
             }
-            "nat" | "redir" => self.end(Some(Action::Rewrite(Rewrite::Destination))),
+            "nat" => self.end(Some(Action::Rewrite(Rewrite::Destination))),
+            "redir" => self.end(Some(Action::Rewrite(Rewrite::Redirect))),
             "masq" => self.end(Some(Action::Rewrite(Rewrite::Masquerade))),
             "notrack" => self.end(Some(Action::Rewrite(Rewrite::Untrack))),
             // The program that listens to the queue may accept the packet.
@@ -159,7 +182,10 @@ impl Program<'_> {
             "counter" | "log" | "objref" => {}
             "limit" | "quota" | "connlimit" | "dynset" | "inner" | "tproxy" => self.tests.push(Test::Unknown),
             // It may have written to any register.
-            _ => self.registers.clear(),
+            _ => {
+                self.registers.clear();
+                self.words.clear();
+            }
         }
     }
 
@@ -176,13 +202,35 @@ impl Program<'_> {
         }
     }
 
-    /// An expression with no register to load changes the packet instead, which is not followed.
+    /// Of all that a rule can set, only the marks are followed.
+    fn load_or_set(&mut self, property: Option<Property>, to: Option<u32>, from: Option<u32>) {
+        match (property, from) {
+            (Some(Property::Mark(kind)), Some(_)) => self.end(Some(Action::SetMark(kind, self.word(from)))),
+            _ => self.load(to, property),
+        }
+    }
+
+    /// An expression with no register to load changes the packet instead.
     fn load(&mut self, to: Option<u32>, property: Option<Property>) {
+        let mark = if let Some(Property::Mark(kind)) = property { Some(MarkValue::of(kind, u32::MAX)) } else { None };
+        self.store(to, mark);
         match (to.map(register), property) {
             (Some(to), Some(property)) => _ = self.registers.insert(to, (property, Vec::new())),
             (Some(to), None) => _ = self.registers.remove(&to),
             (None, _) => {}
         }
+    }
+
+    fn store(&mut self, to: Option<u32>, value: Option<MarkValue>) {
+        match (to.map(register), value) {
+            (Some(to), Some(value)) => _ = self.words.insert(to, value),
+            (Some(to), None) => _ = self.words.remove(&to),
+            (None, _) => {}
+        }
+    }
+
+    fn word(&self, from: Option<u32>) -> Option<MarkValue> {
+        self.words.get(&register(from?)).copied()
     }
 
     fn held(&self, from: Option<u32>) -> Option<(Property, Vec<u8>)> {
@@ -208,6 +256,10 @@ fn register(number: u32) -> u32 {
     if (1..=4).contains(&number) { 4 + 4 * number } else { number }
 }
 
+fn word(bytes: &[u8]) -> Option<u32> {
+    bytes.try_into().ok().map(u32::from_ne_bytes)
+}
+
 fn meta(key: u32) -> Option<Property> {
     Some(match key.cast_signed() {
         libc::NFT_META_NFPROTO => Property::Family,
@@ -219,6 +271,8 @@ fn meta(key: u32) -> Option<Property> {
         libc::NFT_META_OIF => Property::OutputIndex,
         libc::NFT_META_SKUID => Property::Uid,
         libc::NFT_META_SKGID => Property::Gid,
+        libc::NFT_META_MARK => Property::Mark(MarkKind::Packet),
+        libc::NFT_META_LEN => Property::Length,
         _ => return None,
     })
 }
@@ -228,6 +282,7 @@ fn conntrack(key: u32) -> Option<Property> {
         libc::NFT_CT_STATE => Some(Property::State),
         libc::NFT_CT_STATUS => Some(Property::Status),
         libc::NFT_CT_DIRECTION => Some(Property::Direction),
+        libc::NFT_CT_MARK => Some(Property::Mark(MarkKind::Connection)),
         _ => None,
     }
 }

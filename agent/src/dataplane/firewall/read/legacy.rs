@@ -131,7 +131,7 @@ fn parse(family: Family, name: &str, info: &[u8], blob: &[u8]) -> Option<Table> 
             false => chain.rules.extend(action.map(|action| Rule { number, tests, action })),
         }
     }
-    Some(Table { backend: Backend::Legacy, family, name: name.into(), chains })
+    Some(Table { backend: Backend::Legacy, family, name: name.into(), chains, owner: None })
 }
 
 /// An entry starts with two addresses and two device names, the masks of each pair after it, a protocol and flags.

@@ -17,6 +17,7 @@ use crate::dataplane::rules::own_tables;
 // From linux/netfilter/nf_tables.h.
 const TABLE_NAME: u16 = 1;
 const TABLE_FLAGS: u16 = 2;
+const TABLE_OWNER: u16 = 7;
 const TABLE_IS_DORMANT: u32 = 1;
 const CHAIN_NAME: u16 = 3;
 const CHAIN_HOOK_POINT: [u16; 2] = [4, 1];
@@ -104,7 +105,8 @@ fn table((family, name): &TableKey, attrs: Attrs<'_>) -> Option<Table> {
         _ => return None,
     };
     let awake = attrs.get(TABLE_FLAGS).and_then(Attrs::be32).unwrap_or(0) & TABLE_IS_DORMANT == 0;
-    awake.then(|| Table { backend: Backend::Nftables, family, name: c_text(name), chains: BTreeMap::new() })
+    let owner = attrs.get(TABLE_OWNER).and_then(Attrs::be32);
+    awake.then(|| Table { backend: Backend::Nftables, family, name: c_text(name), chains: BTreeMap::new(), owner })
 }
 
 fn chain(attrs: Attrs<'_>) -> Chain {

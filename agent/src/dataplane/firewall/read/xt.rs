@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
+use crate::dataplane::firewall::marks::{MarkKind, MarkValue};
 use crate::dataplane::firewall::model::{Action, Rewrite, Test, span};
 use crate::dataplane::firewall::packet::Property;
 
@@ -23,18 +24,27 @@ impl Extension<'_> {
             ("state", 0) => self.u32(0).map(|states| vec![any_bit(Property::State, states, false)]),
             ("conntrack", 2 | 3) => self.conntrack(),
             ("owner", 1) => self.owner(),
+            ("mark", 1) => self.mark(MarkKind::Packet),
+            ("connmark", 1) => self.mark(MarkKind::Connection),
+            ("length", 0) => self.length(),
             _ => None,
         };
         tests.unwrap_or(vec![Test::Unknown])
     }
 
-    /// What a target does, if it ends the chain. Where that is in doubt, it adds a test.
+    /// What a target does, if it ends the chain or sets a mark. Where that is in doubt, it adds a test.
     pub fn action(&self, tests: &mut Vec<Test>) -> Option<Action> {
         const CT_NOTRACK: u16 = 1;
         Some(match self.name.as_str() {
             "REJECT" => Action::Drop,
-            "SNAT" => Action::Rewrite(Rewrite::Source),
-            "DNAT" | "REDIRECT" => Action::Rewrite(Rewrite::Destination),
+            "SNAT" => Action::Rewrite(Rewrite::Source(self.new_source())),
+            "DNAT" => Action::Rewrite(Rewrite::Destination),
+            "REDIRECT" => Action::Rewrite(Rewrite::Redirect),
+            "MARK" => {
+                let value = MarkValue { from_packet: !self.u32(4)?, from_connection: 0, constant: self.u32(0)? };
+                Action::SetMark(MarkKind::Packet, Some(value))
+            }
+            "CONNMARK" => self.connmark_target()?,
             "MASQUERADE" => Action::Rewrite(Rewrite::Masquerade),
             "NETMAP" => Action::Rewrite(self.netmap().map_or(Rewrite::Destination, Rewrite::Netmap)),
             "NOTRACK" => Action::Rewrite(Rewrite::Untrack),
@@ -89,6 +99,38 @@ impl Extension<'_> {
             tests.extend((compared & bit != 0).then(|| test.unwrap_or(Test::Unknown)));
         }
         Some(tests)
+    }
+
+    /// A value, a mask, and whether to invert.
+    fn mark(&self, kind: MarkKind) -> Option<Vec<Test>> {
+        let (value, mask, [inverted]) = (self.bytes::<4>(0)?, self.bytes::<4>(4)?, self.bytes(8)?);
+        Some(vec![Test::equals(Property::Mark(kind), &mask, &value, inverted != 0)])
+    }
+
+    /// The least and the greatest length, and whether to invert.
+    fn length(&self) -> Option<Vec<Test>> {
+        let [first, last] = [self.u16(0)?, self.u16(2)?].map(|length| u32::from(length).to_be_bytes());
+        let (spans, negated) = ([span(&first, &last)].into(), self.bytes(4)? != [0]);
+        Some(vec![Test::Among { property: Property::BigEndianLength, mask: Vec::new(), spans, negated }])
+    }
+
+    /// A value, the masks for the connection's and the packet's mark, in revision 2 a shift, and the mode.
+    fn connmark_target(&self) -> Option<Action> {
+        const SET: u8 = 0;
+        const SAVE: u8 = 1;
+        let (constant, connection, packet) = (self.u32(0)?, self.u32(4)?, self.u32(8)?);
+        let [_, shift, mode] = if self.revision == 2 { self.bytes(12)? } else { [0, 0, self.bytes::<1>(12)?[0]] };
+        let (kind, value) = match mode {
+            SET => (MarkKind::Connection, MarkValue { from_packet: 0, from_connection: !connection, constant }),
+            SAVE => (MarkKind::Connection, MarkValue { from_packet: packet, from_connection: !connection, constant: 0 }),
+            _ => (MarkKind::Packet, MarkValue { from_packet: !packet, from_connection: connection, constant: 0 }),
+        };
+        Some(Action::SetMark(kind, Some(value).filter(|_| shift == 0)))
+    }
+
+    /// The first address of the range follows its flags. Revision 0 has a count before those.
+    fn new_source(&self) -> Option<Ipv4Addr> {
+        self.bytes(if self.revision == 0 { 8 } else { 4 }).map(Ipv4Addr::from_octets)
     }
 
     /// IPv4's struct counts its ranges, and has one: flags, and the first and the last address.
