@@ -20,7 +20,7 @@ use crate::daemon::http::LOCAL_SOCKET;
 use crate::kube::node::api::{NodeStatus, PodName, PodStatus};
 use crate::status::Status;
 
-const DEFAULT_PORT: u16 = 9470;
+pub const DEFAULT_PORT: u16 = 9470;
 /// Room for a plan with the most ranges that it may have.
 const MAX_BYTES: usize = 64 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(5);

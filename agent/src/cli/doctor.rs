@@ -1,22 +1,29 @@
 //! `twinat doctor`: what blocks the tunnel's connections, and the remedy.
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::Context;
+use clap::ValueHint;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+
 use super::subject::{Subject, not_programmed};
-use crate::cli::client::AgentArgs;
+use crate::cli::client::{AgentArgs, DEFAULT_PORT};
 use crate::cli::output::{self, Format};
 use crate::config::SettingsArgs;
-use crate::doctor::Grade;
-use crate::doctor::{self, Check, Report, Request};
+use crate::doctor::{self, Check, Grade, Report, Request, Target};
+use crate::input::BadInput;
 use crate::kube::node::api::Reason;
+use crate::translate::files::StreamPath;
 
 const EXAMPLES: &str = "\
 Examples:
   twinat doctor
   twinat doctor --target 10.250.9.1:10250
+  twinat doctor --from 10.100.7.7 --target 10.250.9.1
+  twinat doctor --bundle twinat.tar.gz
   twinat doctor --pod kube-system/vpn-shoot-0 -o json
   twinat doctor --config /etc/twinat/twinat.yaml
 
@@ -26,13 +33,19 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Check this end for all that can keep connections from crossing, and say how to fix it
 ///
-/// It changes nothing. It goes by the running agent's settings, and without an agent by those that are given.
+/// It tests the path with its own packets, and leaves nothing behind. It goes by the running agent's settings, and without an agent by those that are given.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Also open a TCP connection to this shoot address or alias, as the proxy would, and say how far it gets
-    #[arg(long, value_name = "ADDR:PORT", value_parser = parse_target)]
-    target: Option<SocketAddr>,
+    /// Also connect to this shoot address or alias as the proxy would, and say how far that gets. Without a port, ping it
+    #[arg(long, value_name = "ADDR[:PORT]", value_parser = parse_target)]
+    target: Option<Target>,
+    /// Also check that this end would forward the connections of this seed host
+    #[arg(long, value_name = "HOST", value_parser = parse_host)]
+    from: Option<IpAddr>,
+    /// Also write what a bug report needs into this .tar.gz file. With -, it is written in place of the checks
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, value_parser = OsStringValueParser::new().map(StreamPath::from))]
+    bundle: Option<StreamPath>,
     /// How long to wait for the target
     #[arg(long, value_name = "DURATION", default_value = "3s", requires = "target", value_parser = parse_timeout)]
     timeout: Duration,
@@ -49,17 +62,33 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let subject = Subject::find(&args.agent, &args.settings.raw())?;
     let config = subject.config(&args.settings)?;
     let overlaid = subject.overlaid_config(&args.settings)?;
+    if args.bundle.as_ref().is_some_and(StreamPath::is_terminal_output) {
+        return Err(BadInput::new("--bundle - writes an archive, which is not for a terminal; redirect it, or name a file").into());
+    }
     subject.enter()?;
     let at_fault = |reason| !matches!(reason, Reason::Programmed | Reason::GracePeriod);
-    let report = doctor::examine(&Request {
+    let listen = config.as_ref().map_or(DEFAULT_PORT, |config| config.settings.process.listen.port());
+    let request = Request {
         status: subject.status.as_ref().map_err(String::as_str),
         pod_fault: subject.pod.as_ref().filter(|pod| at_fault(pod.reason)).map(not_programmed),
         intent: config.as_ref().map(|config| &*config.intent),
         overlaid: overlaid.as_ref().map(|config| &*config.intent),
         essential: &subject.essential,
-        target: args.target.map(|target| (target, args.timeout)),
-    })?;
+        listen_port: subject.pod.is_none().then_some(listen),
+        target: args.target,
+        timeout: args.timeout,
+        from: args.from,
+    };
+    let report = doctor::examine(&request)?;
+    if let Some(path) = &args.bundle {
+        // It is packed first, so that a file that exists is not emptied for nothing.
+        let (mut archive, settings) = (Vec::new(), config.as_ref().map(|config| config.raw.to_json()));
+        doctor::write_bundle(&mut archive, &request, settings.as_ref(), &report)?;
+        path.create()?.write_all(&archive).context("cannot write the bundle")?;
+        _ = writeln!(io::stderr(), "The bundle is written. It holds addresses and no secret, and its README.txt lists its parts.");
+    }
     output::unless_closed(match args.output {
+        _ if args.bundle.as_ref().is_some_and(StreamPath::is_standard_output) => Ok(()),
         Format::Json => output::print_json(&report),
         Format::Table => print(&mut output::stdout(), &report),
     })?;
@@ -84,10 +113,20 @@ fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {
     writeln!(out, "\n{ok} ok, {warn} warn, {fail} fail")
 }
 
-fn parse_target(text: &str) -> Result<SocketAddr, &'static str> {
-    let target = text.trim().parse().ok().filter(|target: &SocketAddr| target.port() != 0);
-    let target = target.ok_or("write an IP address and a TCP port, such as 10.250.9.1:10250 or [2001:db8::1]:443")?;
-    Ok(SocketAddr::new(target.ip().to_canonical(), target.port()))
+fn parse_target(text: &str) -> Result<Target, &'static str> {
+    let with_port = text.trim().parse().ok().filter(|target: &SocketAddr| target.port() != 0);
+    match with_port {
+        Some(target) => Ok(Target { address: target.ip().to_canonical(), port: Some(target.port()) }),
+        None => parse_host(text).map(|address| Target { address, port: None }).map_err(|_| {
+            "write an IP address and a TCP port, such as 10.250.9.1:10250 or [2001:db8::1]:443, or only the address to ping it"
+        }),
+    }
+}
+
+fn parse_host(text: &str) -> Result<IpAddr, &'static str> {
+    let text = text.trim();
+    let bare = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
+    bare.parse().map(|address: IpAddr| address.to_canonical()).map_err(|_| "write an IP address, such as 10.100.7.7")
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, &'static str> {

@@ -18,9 +18,14 @@ impl Sysctl {
         Sysctl(format!("net/ipv4/conf/{device}/{name}"))
     }
 
-    /// Whether conntrack reports new connections.
-    pub fn conntrack_events() -> Self {
-        Sysctl("net/netfilter/nf_conntrack_events".into())
+    /// The TTL of this host's own IPv4 packets.
+    pub fn default_ttl() -> Self {
+        Sysctl("net/ipv4/ip_default_ttl".into())
+    }
+
+    /// A setting whose name starts with `net.netfilter.nf_conntrack_`.
+    pub fn conntrack(name: &str) -> Self {
+        Sysctl(format!("net/netfilter/nf_conntrack_{name}"))
     }
 
     pub fn read(&self) -> io::Result<i64> {

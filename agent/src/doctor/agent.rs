@@ -4,8 +4,8 @@ use super::check::{Findings, Grade};
 use super::context::Request;
 use crate::dataplane::Claim;
 use crate::intent::{Intent, Peer, PeerAddresses, Site};
-use crate::status::{PeerState, Status};
-use crate::text::few;
+use crate::status::{PeerState, ReachabilityState, Status};
+use crate::text::{ago, few, timestamp};
 
 const SAME_RANGES: &str =
     "give both ends the same ranges in the same order, or pin the aliases with `twinat plan --pin`";
@@ -69,7 +69,8 @@ pub fn settings(request: &Request<'_>) -> Findings {
     findings.or_ok(format!("{source}: {name} end, {topology}, plan {id}, {}", intent.translation_summary()))
 }
 
-pub fn peer(status: Option<&Status>, intent: &Intent, site: &Site, Peer { probing, .. }: &Peer) -> Findings {
+/// If the path `was_tested` just now, that counts for more than what the agent has seen.
+pub fn peer(status: Option<&Status>, intent: &Intent, (site, Peer { probing, .. }): (&Site, &Peer), was_tested: bool) -> Findings {
     if probing.addresses == PeerAddresses::None {
         return Findings::ok("none is expected, by --peer none");
     }
@@ -103,7 +104,21 @@ pub fn peer(status: Option<&Status>, intent: &Intent, site: &Site, Peer { probin
     if !status.peer.refused.is_empty() {
         findings.fail(format!("new connections are refused to {}", few(&status.peer.refused)), SAME_RANGES);
     }
-    if status.peer.peers.is_empty() {
+    if let Some(lost) = status.reachability.iter().find(|row| row.peer == other.to_string() && row.is_lost()) {
+        // A callee that still hears its caller has only the caller's word for it.
+        let is_hearsay = !intent.is_outbound() && !status.peer.peers.is_empty();
+        let since = lost.since.map(|since| format!(" since {} ({})", timestamp(since), ago(since))).unwrap_or_default();
+        let detail = format!("the agent finds the {other} end unreachable{since}: {}", lost.detail);
+        match was_tested {
+            true => findings.note(detail),
+            false => findings.add(
+                if is_hearsay { Grade::Warn } else { Grade::Fail },
+                detail,
+                format!("check that the VPN is connected, and run `twinat doctor` at the {other} end"),
+            ),
+        }
+    }
+    if status.peer.peers.is_empty() && status.reachability.iter().all(|row| row.state == ReachabilityState::NeverHeard) {
         let detail = format!("no agent is heard from the {other} end, so the two plans are not compared");
         let port = probing.port;
         let remedy = match intent.is_outbound() {
@@ -112,6 +127,9 @@ pub fn peer(status: Option<&Status>, intent: &Intent, site: &Site, Peer { probin
         };
         let alone = intent.description.without_agent;
         findings.warn(detail, format!("{remedy}; if that end is to run {alone}, give --peer none here"));
+    }
+    else if status.peer.peers.is_empty() {
+        findings.warn(format!("the {other} end's agent no longer answers"), "check that the VPN is connected, and that twinat runs there");
     }
     findings.or_ok(format!("the {other} end agrees, at {}", few(status.peer.peers.iter().map(|peer| peer.address))))
 }

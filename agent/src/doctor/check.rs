@@ -37,11 +37,11 @@ pub(super) struct Findings {
     notes: Vec<String>,
 }
 
-#[derive(Debug)]
-struct Fault {
-    grade: Grade,
-    detail: String,
-    remedy: String,
+#[derive(Clone, Debug)]
+pub(super) struct Fault {
+    pub grade: Grade,
+    pub detail: String,
+    pub remedy: String,
 }
 
 impl Grade {
@@ -51,6 +51,12 @@ impl Grade {
             Grade::Warn => "warn",
             Grade::Fail => "fail",
         }
+    }
+}
+
+impl Fault {
+    pub fn new(grade: Grade, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Fault { grade, detail: detail.into(), remedy: remedy.into() }
     }
 }
 
@@ -71,7 +77,7 @@ impl Findings {
     }
 
     pub fn add(&mut self, grade: Grade, detail: impl Into<String>, remedy: impl Into<String>) {
-        self.faults.push(Fault { grade, detail: detail.into(), remedy: remedy.into() });
+        self.faults.push(Fault::new(grade, detail, remedy));
     }
 
     pub fn warn(&mut self, detail: impl Into<String>, remedy: impl Into<String>) {
@@ -89,6 +95,10 @@ impl Findings {
         self.add(grade, detail, remedy);
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.faults.iter().any(|fault| fault.grade == Grade::Fail)
+    }
+
     pub fn note(&mut self, line: String) {
         self.notes.push(line);
     }
@@ -103,8 +113,14 @@ impl Findings {
         let status = self.faults.first().map_or(Grade::Ok, |fault| fault.grade);
         let evidence =
             self.faults.iter().map(|fault| &fault.detail).chain((status == Grade::Ok).then_some(&self.if_ok));
-        let remedy = (status != Grade::Ok).then(|| lines(self.faults.iter().map(|fault| &fault.remedy)));
-        Check { name: name.into(), status, detail: lines(evidence.chain(&self.notes)), remedy }
+        let remedy = (status != Grade::Ok).then(|| lines(self.faults.iter().map(|fault| &fault.remedy), "# and"));
+        Check { name: name.into(), status, detail: lines(evidence.chain(&self.notes), "and"), remedy }
+    }
+}
+
+impl Extend<Fault> for Findings {
+    fn extend<T: IntoIterator<Item = Fault>>(&mut self, faults: T) {
+        self.faults.extend(faults);
     }
 }
 
@@ -135,14 +151,14 @@ pub(super) fn shell_quoted(name: &str) -> String {
     }
 }
 
-/// The first few distinct ones, escaped.
-fn lines<'a>(all: impl Iterator<Item = &'a String>) -> String {
+/// The first few distinct ones, escaped. The line that counts the others starts with `lead`.
+fn lines<'a>(all: impl Iterator<Item = &'a String>, lead: &str) -> String {
     let mut seen = std::collections::BTreeSet::new();
     let mut distinct = all.filter(|&line| seen.insert(line));
     let mut lines: Vec<_> = distinct.by_ref().take(MAX_LINES).map(|line| escape(line)).collect();
     let more = distinct.count();
     if more > 0 {
-        lines.push(format!("and {more} more").into());
+        lines.push(format!("{lead} {more} more").into());
     }
     lines.join("\n")
 }

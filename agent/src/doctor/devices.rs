@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use twinat_netlink::nft::IpVersion;
-use twinat_netlink::route::{Link, Rtnl};
+use twinat_netlink::route::Link;
 
-use super::check::{Findings, Grade, shell_quoted};
+use super::check::{Fault, Findings, Grade, shell_quoted};
 use super::context::Context;
-use super::samples::SampleConnection;
+use super::samples::Sample;
+use super::vpn::looks_like_a_tunnel;
 use crate::dataplane::Sysctl;
 use crate::text::few;
 
@@ -19,16 +20,20 @@ const HEADERS: u32 = 40;
 
 pub fn tunnel(context: &Context<'_>) -> Findings {
     let mut findings = Findings::default();
-    let grade = if context.host.tunnels().any(|link| link.running) { Grade::Warn } else { Grade::Fail };
+    let carries = context.host.tunnels().any(|link| link.running);
+    let grade = if carries && context.intent.missing_carrier(&context.network.links).is_none() { Grade::Warn } else { Grade::Fail };
     for pattern in
         context.intent.tunnels.iter().filter(|pattern| !context.host.tunnels().any(|link| pattern.matches(&link.name)))
     {
-        let devices = few(context.network.links.iter().map(|link| &link.name).filter(|&name| name != "lo"));
-        findings.add(
-            grade,
-            format!("there is no device {pattern} among {devices}"),
-            "start the VPN, or name its device with --tunnel",
-        );
+        let mut devices: Vec<_> = context.network.links.iter().filter(|link| link.name != "lo").collect();
+        let is_candidate = |link: &Link| looks_like_a_tunnel(link) && !context.intent.is_tunnel(&link.name);
+        devices.sort_by_key(|link| !is_candidate(link));
+        let remedy = match devices.first().filter(|link| is_candidate(link)) {
+            Some(link) => format!("if {0} is the VPN's device, give --tunnel {0}; otherwise start the VPN", shell_quoted(&link.name)),
+            None => "start the VPN, or name its device with --tunnel".into(),
+        };
+        let devices = few(devices.iter().map(|link| &link.name));
+        findings.add(grade, format!("there is no device {pattern} among {devices}"), remedy);
     }
     for Link { name, up, .. } in context.host.tunnels().filter(|link| !link.running) {
         match up {
@@ -87,43 +92,59 @@ pub fn mtu(context: &Context<'_>) -> Findings {
     }
 }
 
-pub fn forwarding(context: &Context<'_>, samples: &[SampleConnection<'_>]) -> Findings {
+/// `faults` are those of [`forwarding_faults`].
+pub fn forwarding(context: &Context<'_>, faults: &[Fault]) -> Findings {
     let site = context.intent.local();
-    let ipv4_forwarding = Sysctl::forwarding(IpVersion::V4);
-    if context.intent.is_outbound() {
-        return Findings::ok(match ipv4_forwarding.is_on() {
-            true => format!("on, so other {} {}s can use this end too", site.name, site.host_noun),
-            false => "off, which this host's own connections do not mind".into(),
-        });
-    }
     let mut findings = Findings::default();
-    let needed: Vec<_> = context.intent.forwarded_versions().map(Sysctl::forwarding).collect();
-    for sysctl in needed.iter().filter(|sysctl| !sysctl.is_on()) {
-        findings.fail(
-            format!("{sysctl} is 0, so nothing reaches the {}", site.name),
-            format!("sysctl -w {}=1", shell_quoted(&sysctl.to_string())),
-        );
+    findings.extend(faults.iter().cloned());
+    if !context.intent.is_outbound() {
+        return findings.or_ok(format!("on: {}", few(context.intent.forwarded_versions().map(Sysctl::forwarding))));
     }
+    // Canaries set their own TTL, so they do not show this.
+    let ttl = Sysctl::default_ttl();
+    if ttl.read().is_ok_and(|value| value == 1) {
+        findings.fail(format!("{ttl} is 1, so the {} end cannot pass this host's packets on", context.callees()), format!("sysctl -w {ttl}=64"));
+    }
+    findings.or_ok(match Sysctl::forwarding(IpVersion::V4).is_on() {
+        true => format!("on, so other {} {}s can use this end too", site.name, site.host_noun),
+        false => "off, which this host's own connections do not mind".into(),
+    })
+}
+
+/// The sysctls that keep this end from forwarding: for its peers at a callee, and for the host of `--from` at a caller.
+pub fn forwarding_faults<'a>(context: &Context<'a>, samples: &[Sample<'a>]) -> Vec<Fault> {
+    let (versions, uplinks, effect): (Vec<_>, Vec<_>, _) = match context.request.from {
+        _ if !context.intent.is_outbound() => (
+            context.intent.forwarded_versions().collect(),
+            samples.iter().filter_map(|sample| sample.uplink(context)).collect(),
+            format!("reaches the {}", context.intent.local().name),
+        ),
+        Some(from) => (vec![IpVersion::of(from)], context.device_to(from).into_iter().collect(), format!("from {from} is passed on")),
+        None => return Vec::new(),
+    };
+    let fault = |sysctl: &Sysctl, effect: &str| {
+        let remedy = format!("sysctl -w {}=1", shell_quoted(&sysctl.to_string()));
+        Fault::new(Grade::Fail, format!("{sysctl} is 0, so nothing {effect}"), remedy)
+    };
+    let switched_off = versions.iter().copied().map(Sysctl::forwarding).filter(|sysctl| !sysctl.is_on());
+    let mut faults: Vec<_> = switched_off.map(|sysctl| fault(&sysctl, &effect)).collect();
     // IPv4 is forwarded only if the device that a packet comes in by allows it too.
-    if needed.contains(&ipv4_forwarding) && ipv4_forwarding.is_on() {
-        for Link { name, .. } in context.host.tunnels().chain(samples.iter().filter_map(|sample| sample.uplink)) {
+    if versions.contains(&IpVersion::V4) && Sysctl::forwarding(IpVersion::V4).is_on() {
+        for Link { name, .. } in context.host.tunnels().chain(uplinks) {
             let sysctl = Sysctl::ipv4_conf(name, "forwarding");
             if sysctl.read().is_ok_and(|value| value == 0) {
-                findings.fail(
-                    format!("{sysctl} is 0, so nothing from {name} is passed on"),
-                    format!("sysctl -w {}=1", shell_quoted(&sysctl.to_string())),
-                );
+                faults.push(fault(&sysctl, &format!("from {name} is passed on")));
             }
         }
     }
-    findings.or_ok(format!("on: {}", few(needed)))
+    faults
 }
 
-pub fn rp_filter(context: &Context<'_>, rtnl: &mut Rtnl) -> Findings {
+pub fn rp_filter(context: &Context<'_>) -> Findings {
     let mut findings = Findings::default();
     let sysctls = |link: &Link| ["all", &link.name].map(|device| Sysctl::ipv4_conf(device, "rp_filter"));
     let mode = |link| sysctls(link).iter().filter_map(|sysctl| sysctl.read().ok()).max().unwrap_or(0);
-    let far: Vec<_> = context.peer_ranges().into_iter().filter(|range| range.addr().is_ipv4()).take(16).collect();
+    let far: Vec<_> = context.peer_ranges.iter().copied().filter(|range| range.addr().is_ipv4()).take(16).collect();
     // On a device with no IPv4 address, the loose filter drops all that the strict one does.
     for link in context.host.tunnels().filter(|link| mode(link) == 1 || mode(link) > 1 && !has_ipv4(context, link)) {
         let (name, mode) = (&link.name, mode(link));
@@ -139,12 +160,12 @@ pub fn rp_filter(context: &Context<'_>, rtnl: &mut Rtnl) -> Findings {
             findings.warn(detail, remedy);
         } else if !context.has_host_routes()
             && let Some(range) =
-                far.iter().find(|&&range| context.device_to(rtnl, context.sample_address(range)) != Some(link))
+                far.iter().find(|&&range| context.device_to(context.sample_address(range)) != Some(link))
         {
             let detail = format!(
                 "rp_filter is {mode} on {name} and {range} is not routed over it, so packets from there are dropped"
             );
-            findings.fail(detail, format!("route {range} over {name}, or {remedy}"));
+            findings.fail(detail, format!("{remedy}  # or route {range} over {name}"));
         }
     }
     match few(context.host.tunnels().map(|link| format!("{} on {}", mode(link), link.name))) {

@@ -1,179 +1,256 @@
-//! The checks of other programs' rules: those that drop the tunnel's packets, and those that translate them first.
+//! Other programs' rules that drop the tunnel's packets, take them from twinat's NAT, or change twinat's marks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddr};
 
-use ipnet::IpNet;
-use twinat_netlink::Error;
-use twinat_netlink::nft::{ChainKind, Hook, HookPoint, Nftables};
-use twinat_netlink::route::Link;
+use twinat_netlink::nft::{ChainKind, HookPoint};
+use twinat_netlink::route::Network;
 
-use super::check::{Findings, Grade, shell_quoted};
+use super::check::{Fault, Findings, Grade};
 use super::context::Context;
-use super::samples::{SampleConnection, Stage};
-use crate::dataplane::firewall::{Packet, Prediction, Rewrite, Table, legacy_tables, nftables_tables};
-use crate::dataplane::rules;
-use crate::intent::Site;
+use super::evidence::{Evidence, Proof};
+use super::exemption;
+use super::samples::{COMMON_LENGTH, Dialler, Obstacle, Purpose, Sample};
+use crate::dataplane::firewall::{Addresses, CLIENT_PORT, Firewalls, Rewrite, Stage, Visit};
+use crate::dataplane::rules::{AFTER_SNAT, nat_priority};
+use crate::intent::{CUT_MARK, STALE_MARK, TUNNEL_MARK};
 use crate::text::few;
 
 const IN_DOUBT: &str = ", depending on something that doctor cannot tell";
+/// A port that no rule is likely to name.
+const UNREMARKABLE_PORT: u16 = 29_999;
 
-/// Every table but twinat's.
-pub struct Firewalls {
-    pub tables: Vec<Table>,
-    unread: Vec<Error>,
+/// The obstacles, by the check that reports them.
+#[derive(Default)]
+pub struct Obstacles<'a> {
+    /// For `firewall`: drops and marks.
+    pub filters: Vec<Obstacle<'a>>,
+    /// For `foreign-nat`.
+    pub nat: Vec<Obstacle<'a>>,
 }
 
-/// What one base chain does to a packet.
-struct ChainVisit<'a> {
-    table: &'a Table,
-    chain: &'a str,
-    hook: Hook,
-    packet: &'a Packet<'a>,
-    prediction: Prediction<'a>,
+/// What the model says that one rule does to a sample connection.
+struct Harm<'a> {
+    rule: String,
+    effect: Effect,
+    is_sure: bool,
+    visit: Visit<'a>,
 }
 
-impl Firewalls {
-    pub fn read(nftables: &mut Nftables) -> Self {
-        let mut firewalls = Firewalls { tables: Vec::new(), unread: Vec::new() };
-        for tables in [nftables_tables(nftables), legacy_tables()] {
-            match tables {
-                Ok(tables) => firewalls.tables.extend(tables),
-                Err(error) => firewalls.unread.push(error),
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    Drops,
+    Takes(Rewrite),
+    ClearsMark,
+    SetsMark,
+}
+
+pub fn obstacles<'a>(context: &Context<'a>, firewalls: &Firewalls, samples: &[Sample<'a>], evidence: &Evidence) -> Obstacles<'a> {
+    let mut obstacles = Obstacles::default();
+    let mut examples = BTreeMap::new();
+    let mut judged = BTreeSet::new();
+    for &sample in samples {
+        let proof = evidence.proof(context, &sample);
+        let found = harms(context, firewalls, &sample, proof);
+        if found.is_empty() {
+            continue;
+        }
+        let control = control(sample, proof);
+        let in_control = harms(context, firewalls, &control, proof);
+        for harm in found {
+            let key = (harm.rule.clone(), harm.visit.packet.is_reply);
+            if sample.purpose != Purpose::Optional {
+                judged.insert(key);
+            } else if judged.contains(&key) {
+                continue;
+            }
+            let is_general = in_control.iter().any(|other| other.is_sure && other.rule == harm.rule);
+            let Some(grade) = harm.grade(context, &sample, proof, is_general, evidence) else { continue };
+            // One example is enough for each rule and direction.
+            let (start, end) = harm.describe(context, &sample);
+            let example = examples.entry((start.clone(), grade)).or_insert(sample.target);
+            let fault = Fault::new(grade, format!("{start} {example}{end}"), harm.remedy(context));
+            let list = if matches!(harm.effect, Effect::Takes(_)) { &mut obstacles.nat } else { &mut obstacles.filters };
+            list.push(Obstacle { sample, fault });
+        }
+    }
+    obstacles
+}
+
+/// A check of these obstacles. `effect` completes "no other rule".
+pub fn report(firewalls: &Firewalls, obstacles: &[Obstacle<'_>], effect: &str) -> Findings {
+    let mut findings = unread(firewalls);
+    findings.extend(obstacles.iter().map(|obstacle| obstacle.fault.clone()));
+    findings.or_ok(match firewalls.tables.is_empty() {
+        true => "there is no other table, in nftables or iptables-legacy".into(),
+        false => format!("no other rule {effect} (read: {})", few(&firewalls.tables)),
+    })
+}
+
+/// Findings that start by saying which tables could not be read.
+pub fn unread(firewalls: &Firewalls) -> Findings {
+    let mut findings = Findings::default();
+    for error in &firewalls.unread {
+        findings.add_message(Grade::Warn, &format!("not all rules are checked: {error}"), "run doctor as root");
+    }
+    findings
+}
+
+/// The rules that keep local programs from the agent's HTTP listener.
+pub fn loopback_faults(firewalls: &Firewalls, network: &Network, port: u16) -> Vec<Fault> {
+    let (device, at) = (network.link_named("lo"), |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let addresses = Addresses { source: at(CLIENT_PORT), destination: at(port) };
+    let hooks = [
+        (HookPoint::Output, None, device),
+        (HookPoint::Postrouting, None, device),
+        (HookPoint::Prerouting, device, None),
+        (HookPoint::Input, device, None),
+    ];
+    let ways = [Stage::request, Stage::reply]
+        .map(|stage| hooks.map(|(point, input, output)| stage(point, input, output, addresses, addresses)));
+    let visits = firewalls.follow(ways.as_flattened());
+    let fault = |visit: &Visit<'_>| {
+        let rule = visit.prediction.dropped.filter(|_| visit.surely_drops())?;
+        let detail = format!("{rule} drops connections to {} on loopback, where the agent listens", at(port));
+        Some(Fault::new(Grade::Warn, detail, exemption::for_loopback(visit)))
+    };
+    visits.iter().filter_map(fault).collect()
+}
+
+/// A connection like the sample that is known to have worked, or else one to another port. A rule that spares it is
+/// about certain hosts or ports, and not about the path.
+fn control(sample: Sample<'_>, proof: Proof) -> Sample<'_> {
+    match proof {
+        Proof::Canary(target) | Proof::Earlier(target) => Sample { target, ..sample },
+        Proof::CanaryLost | Proof::None => Sample { target: (sample.target.ip(), UNREMARKABLE_PORT).into(), ..sample },
+    }
+}
+
+/// Each rule once for each direction: for the first packet that it surely harms, or else for the first that it may.
+fn harms<'a>(context: &Context<'a>, firewalls: &'a Firewalls, sample: &Sample<'a>, proof: Proof) -> Vec<Harm<'a>> {
+    let mut harms: Vec<Harm<'_>> = Vec::new();
+    for visit in firewalls.follow(&sample.stages(context)) {
+        for mut harm in [drop_in(visit), rewrite_in(context, visit, proof), mark_in(context, visit)].into_iter().flatten() {
+            harm.is_sure &= visit.packet.full_length <= Some(COMMON_LENGTH);
+            let is_alike = |other: &&mut Harm<'_>| other.rule == harm.rule && other.visit.packet.is_reply == visit.packet.is_reply;
+            match harms.iter_mut().find(is_alike) {
+                Some(known) if harm.is_sure && !known.is_sure => *known = harm,
+                Some(_) => {}
+                None => harms.push(harm),
             }
         }
-        firewalls
+    }
+    harms
+}
+
+/// A drop in any chain wins over an accept in another, so twinat's own rules cannot help.
+fn drop_in(visit: Visit<'_>) -> Option<Harm<'_>> {
+    let rule = visit.prediction.dropped?.to_string();
+    Some(Harm { rule, effect: Effect::Drops, is_sure: visit.surely_drops(), visit })
+}
+
+/// The first NAT chain to translate a connection decides, and one that is not tracked is never translated.
+fn rewrite_in<'a>(context: &Context<'_>, visit: Visit<'a>, proof: Proof) -> Option<Harm<'a>> {
+    let (rule, rewrite) = visit.prediction.rewritten?;
+    let (is_outbound, point) = (context.intent.is_outbound(), visit.hook.point);
+    let is_harmful = match rewrite {
+        Rewrite::Untrack | Rewrite::Redirect => true,
+        // This is what twinat would do to the connection anyway.
+        Rewrite::Masquerade if !is_outbound => false,
+        Rewrite::Source(Some(source)) if !is_outbound && context.is_own(source.into()) => false,
+        _ if visit.stage.translates() => true,
+        // Where twinat translates nothing, a callee may pass a connection on, as kube-proxy does for a service.
+        Rewrite::Destination => is_outbound || point == HookPoint::Output,
+        _ => proof == Proof::CanaryLost,
+    };
+    let is_sure = !visit.prediction.passes;
+    is_harmful.then(|| Harm { rule: rule.to_string(), effect: Effect::Takes(rewrite), is_sure, visit })
+}
+
+/// A caller lets in only what has the tunnel mark. It sets that anew on each packet that leaves, in its last chain.
+fn mark_in<'a>(context: &Context<'_>, visit: Visit<'a>) -> Option<Harm<'a>> {
+    let rule = visit.prediction.marked.filter(|_| context.intent.is_outbound())?.to_string();
+    let (before, after) = (visit.packet.marks.connection, visit.marks_after.connection);
+    let is_too_late = visit.packet.is_reply || visit.hook.point == HookPoint::Postrouting && visit.hook.priority >= AFTER_SNAT;
+    let harmful = CUT_MARK | STALE_MARK;
+    if before.masked(harmful) == Some(0) && after.masked(harmful) != Some(0) {
+        Some(Harm { rule, effect: Effect::SetsMark, is_sure: after.value & harmful != 0, visit })
+    } else if is_too_late && before.value & TUNNEL_MARK != 0 && after.value & TUNNEL_MARK == 0 {
+        Some(Harm { rule, effect: Effect::ClearsMark, is_sure: after.masked(TUNNEL_MARK).is_some(), visit })
+    } else {
+        None
+    }
+}
+
+impl Harm<'_> {
+    /// `None` if the evidence says that the model is wrong. A harm `is_general` if it surely hits the control too.
+    fn grade(&self, context: &Context<'_>, sample: &Sample<'_>, proof: Proof, is_general: bool, evidence: &Evidence) -> Option<Grade> {
+        let has_a_port = context.request.target.is_some_and(|target| target.port.is_some());
+        let is_the_target = sample.purpose == Purpose::Requested && has_a_port;
+        let was_dialled = is_the_target && matches!(sample.dialler, Dialler::Proxy | Dialler::Process);
+        let was_seen_to_pass = was_dialled && evidence.has_reached_target && self.visit.packet.full_length.is_none();
+        let is_optional = sample.purpose == Purpose::Optional;
+        match proof {
+            _ if !self.is_sure => {
+                let has_worked = was_seen_to_pass || matches!(proof, Proof::Canary(_) | Proof::Earlier(_));
+                (!has_worked && !is_optional).then_some(Grade::Warn)
+            }
+            _ if is_optional => Some(Grade::Warn),
+            // A short exchange may work without the mark, because each packet that leaves sets it again.
+            _ if self.effect == Effect::ClearsMark => Some(Grade::Fail),
+            _ if was_seen_to_pass => None,
+            Proof::Canary(_) if is_general => None,
+            _ if is_general || is_the_target || sample.purpose == Purpose::InUse => Some(Grade::Fail),
+            _ => Some(Grade::Warn),
+        }
     }
 
-    /// A drop in any chain wins over an accept in another, so twinat's own rules cannot help.
-    pub fn drops(&self, context: &Context<'_>, samples: &[SampleConnection<'_>]) -> Findings {
-        let mut findings = self.findings();
-        let mut examples = BTreeMap::new();
+    /// The words before the target's address, and those after it.
+    fn describe(&self, context: &Context<'_>, sample: &Sample<'_>) -> (String, String) {
         let local = context.intent.local();
-        let other_host = format!("another {} {}", local.name, local.host_noun);
-        for (sample, stage) in stages(samples) {
-            for visit in self.visits(stage, ChainKind::Filter) {
-                let Some(rule) = visit.prediction.dropped else { continue };
-                let surely = !visit.prediction.passes && visit.prediction.rewritten.is_none();
-                let (verb, doubt) = if surely { ("drops", "") } else { ("may drop", IN_DOUBT) };
-                let what = match (visit.packet.is_reply, stage.optional) {
-                    (false, false) => "a connection to".into(),
-                    (true, false) => "the answer from".into(),
-                    (false, true) => format!("{other_host}'s connection to"),
-                    (true, true) => format!("the answer to {other_host} from"),
-                };
-                // One example is enough for each rule and direction.
-                let effect = format!("{rule} {verb} {what}");
-                let example = examples.entry(effect.clone()).or_insert(sample.target);
-                let grade = if surely && !stage.optional { Grade::Fail } else { Grade::Warn };
-                findings.add(grade, format!("{effect} {example}{doubt}"), visit.exemption(context));
-            }
-        }
-        findings.or_ok(self.summary("drops the tunnel's connections"))
-    }
-
-    /// The first NAT chain to translate a connection decides, and one that is not tracked is never translated.
-    pub fn nat(&self, context: &Context<'_>, samples: &[SampleConnection<'_>]) -> Findings {
-        let mut findings = self.findings();
-        let mut examples = BTreeMap::new();
-        let ours: Vec<_> = rules::desired(context.intent, &rules::RuleInputs::default())
-            .chains
-            .iter()
-            .filter_map(|chain| chain.hook)
-            .collect();
-        for (sample, stage) in stages(samples).filter(|(_, stage)| !stage.optional) {
-            let our_hook = ours.iter().find(|hook| (hook.kind, hook.point) == (ChainKind::Nat, stage.point));
-            // Foreign NAT matters only where twinat translates too, and only if it runs first.
-            let our_priority =
-                our_hook.filter(|_| stage.translates() && !stage.before.is_reply).map(|hook| hook.priority);
-            let nat = self.visits(stage, ChainKind::Nat).filter(|visit| Some(visit.hook.priority) <= our_priority);
-            for visit in nat.chain(self.visits(stage, ChainKind::Filter)) {
-                let Some((rule, rewrite)) = visit.prediction.rewritten else { continue };
-                // This is what twinat would do to the connection anyway.
-                let masquerades_too = !context.intent.is_outbound()
-                    && stage.point == HookPoint::Postrouting
-                    && rewrite == Rewrite::Masquerade;
-                if masquerades_too {
-                    continue;
-                }
-                let (grade, verb, doubt) = if visit.prediction.passes {
-                    (Grade::Warn, "may take", IN_DOUBT)
-                } else {
-                    (Grade::Fail, "takes", "")
-                };
-                let example = examples.entry(rule.to_string()).or_insert(sample.target);
-                let how = match rewrite {
-                    Rewrite::Untrack => "out of conntrack, and so out of NAT".into(),
-                    _ => format!("with its own NAT at the priority {}, ahead of twinat's", visit.hook.priority),
-                };
-                let remedy = match our_priority.filter(|_| rewrite != Rewrite::Untrack) {
-                    Some(ours) => format!(
-                        "give the chain {} a priority above {ours}, such as the standard {}",
-                        visit.chain,
-                        ours + 1
-                    ),
-                    None => visit.exemption(context),
-                };
-                findings.add(grade, format!("{rule} {verb} a connection to {example} {how}{doubt}"), remedy);
-            }
-        }
-        findings.or_ok(self.summary("takes the tunnel's connections before twinat's NAT"))
-    }
-
-    /// Findings that start by saying which tables could not be read.
-    pub fn findings(&self) -> Findings {
-        let mut findings = Findings::default();
-        for error in &self.unread {
-            findings.add_message(Grade::Warn, &format!("not all rules are checked: {error}"), "run doctor as root");
-        }
-        findings
-    }
-
-    fn summary(&self, effect: &str) -> String {
-        match self.tables.is_empty() {
-            true => "there is no other table, in nftables or iptables-legacy".into(),
-            false => format!("no other rule {effect} (read: {})", few(&self.tables)),
-        }
-    }
-
-    fn visits<'a>(&'a self, stage: &'a Stage<'a>, kind: ChainKind) -> impl Iterator<Item = ChainVisit<'a>> {
-        self.tables.iter().filter(|table| table.sees(&stage.before)).flat_map(move |table| {
-            table.chains.iter().filter_map(move |(chain, contents)| {
-                let hook = contents.hook.filter(|hook| (hook.kind, hook.point) == (kind, stage.point))?;
-                let packet = if kind == ChainKind::Nat { &stage.before } else { stage.seen_at(hook.priority) };
-                Some(ChainVisit { table, chain, hook, packet, prediction: table.predict(chain, packet) })
-            })
-        })
-    }
-}
-
-impl ChainVisit<'_> {
-    /// The command that lets such packets through the chain.
-    fn exemption(&self, context: &Context<'_>) -> String {
-        let Packet { input, output, source, destination, is_reply, .. } = *self.packet;
-        let tunnel = |link: Option<&Link>| {
-            context.intent.tunnels.iter().find(|tunnel| link.is_some_and(|link| tunnel.matches(&link.name)))
+        let whose = match (sample.dialler, sample.purpose) {
+            (Dialler::Forwarded, Purpose::Optional) => Some(format!("another {} {}", local.name, local.host_noun)),
+            (Dialler::Forwarded, _) => Some(sample.caller.1.to_string()),
+            (Dialler::Process, _) if !context.intent.is_outbound() => Some("doctor".into()),
+            _ => None,
         };
-        let (table, chain) = (shell_quoted(&self.table.name), shell_quoted(self.chain));
-        // iptables' postrouting chains cannot ask where a packet came from.
-        let input = tunnel(input).filter(|_| self.hook.point != HookPoint::Postrouting);
-        let ip = if source.is_ipv6() { "ip6" } else { "ip" };
-        let callee = if is_reply { source.ip() } else { destination.ip() };
-        let pools = context.intent.classes().map(|class| IpNet::from(class.pool));
-        let mut ranges = pools.chain(context.intent.callees().flat_map(Site::ranges));
-        let range = ranges.find(|range| range.contains(&callee)).unwrap_or(callee.into());
-        let (iptables, nft) = match (input, tunnel(output)) {
-            (Some(name), _) => (format!("-i {}", name.to_string().replace('*', "+")), format!("iifname '\"{name}\"'")),
-            (_, Some(name)) => (format!("-o {}", name.to_string().replace('*', "+")), format!("oifname '\"{name}\"'")),
-            _ if is_reply => (format!("-s {range}"), format!("{ip} saddr {range}")),
-            _ => (format!("-d {range}"), format!("{ip} daddr {range}")),
+        let mut what = match (self.visit.packet.is_reply, self.visit.packet.full_length, whose) {
+            (false, Some(length), _) => format!("data in packets of {length} bytes to"),
+            (true, Some(length), _) => format!("data in packets of {length} bytes from"),
+            (false, None, None) => "a connection to".into(),
+            (true, None, None) => "the answer from".into(),
+            (false, None, Some(whose)) => format!("{whose}'s connection to"),
+            (true, None, Some(whose)) => format!("the answer to {whose} from"),
         };
-        match self.table.iptables() {
-            Some(program) => format!("{program} -t {table} -I {chain} {iptables} -j ACCEPT"),
-            None => format!("nft insert rule {} {table} {chain} {nft} accept", self.table.family),
+        if sample.dialler == Dialler::Process && context.intent.is_outbound() && context.intent.translates && sample.target.is_ipv4() {
+            what += " the alias of";
+        }
+        let priority = self.visit.hook.priority;
+        let (verb, object, how) = match self.effect {
+            Effect::Drops => ("drop", "", String::new()),
+            Effect::ClearsMark => ("clear", "twinat's conntrack mark on ", ", and answers without it are dropped".into()),
+            Effect::SetsMark => ("set", "a conntrack mark bit of twinat's on ", ", which cuts it".into()),
+            Effect::Takes(Rewrite::Untrack) => ("take", "", " out of conntrack, and so out of NAT".into()),
+            Effect::Takes(Rewrite::Redirect) => ("redirect", "", " to this host".into()),
+            Effect::Takes(_) if self.visit.stage.translates() => {
+                ("take", "", format!(" with its own NAT at the priority {priority}, ahead of twinat's"))
+            }
+            Effect::Takes(_) => ("take", "", " with its own NAT".into()),
+        };
+        let rule = &self.rule;
+        match self.is_sure {
+            true => (format!("{rule} {verb}s {object}{what}"), how),
+            false => (format!("{rule} may {verb} {object}{what}"), how + IN_DOUBT),
         }
     }
-}
 
-fn stages<'a>(samples: &'a [SampleConnection<'a>]) -> impl Iterator<Item = (&'a SampleConnection<'a>, &'a Stage<'a>)> {
-    samples.iter().flat_map(|sample| sample.stages.iter().map(move |stage| (sample, stage)))
+    fn remedy(&self, context: &Context<'_>) -> String {
+        let Visit { hook, stage, .. } = self.visit;
+        let command = exemption::for_tunnel(context.intent, &self.visit);
+        if hook.kind == ChainKind::Nat && stage.translates() && self.visit.table.owner.is_none() {
+            let ours = nat_priority(hook.point);
+            return format!("{command}  # or give the chain a priority above {ours}, such as the standard {}", ours + 1);
+        }
+        command
+    }
 }

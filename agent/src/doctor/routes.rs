@@ -4,28 +4,26 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use twinat_netlink::nft::IpVersion;
-use twinat_netlink::route::{Link, Route, Rtnl};
+use twinat_netlink::route::{Link, Route};
 
 use super::check::{Findings, Grade, shell_quoted};
 use super::context::Context;
 use super::rules::REAPPLY;
+use super::samples::Obstacle;
 use crate::dataplane;
-use crate::dataplane::routes::{OFFLOAD_METRIC, offload_routes};
+use crate::dataplane::routes::{DesiredRoutes, OFFLOAD_METRIC, offload_routes};
 use crate::intent::{RouteChoices, RouteOwner, Site};
 use crate::text::few;
 
-/// No more ranges are looked up in the kernel's routes.
-const MAX_LOOKUPS: usize = 256;
 /// No more of OpenVPN's own routes are named.
 const MAX_OFFLOAD_ROUTES: usize = 8;
 
-pub fn routes(context: &Context<'_>, rtnl: &mut Rtnl) -> Findings {
+/// `obstacles` are what the kernel's lookups have found.
+pub fn routes(context: &Context<'_>, obstacles: &[Obstacle<'_>]) -> Findings {
     let network = context.network;
     let mut findings = Findings::default();
     let present: BTreeSet<_> = network.own_routes.iter().copied().collect();
-    // Which path or gateway is in use, and which addresses are learned, is the agent's choice. Any such choice is right.
-    let choices: RouteChoices = context.intent.peers().map(|(site, peer)| (site.id, peer.choice_in(network))).collect();
-    let desired = dataplane::routes::desired(&context.host, &choices);
+    let desired = desired_routes(context);
     for route in desired.routes.difference(&present) {
         findings.fail(format!("the route {} is missing", network.describe(route)), REAPPLY);
     }
@@ -35,28 +33,26 @@ pub fn routes(context: &Context<'_>, rtnl: &mut Rtnl) -> Findings {
     for warning in &desired.warnings {
         findings.add_message(Grade::Fail, warning, REAPPLY);
     }
+    findings.extend(obstacles.iter().map(|obstacle| obstacle.fault.clone()));
 
     let summary = format!("twinat's {} routes are as the plan says", present.len());
-    let Some(tunnel) = context.host.tunnels().find(|link| link.up) else {
+    if !context.host.tunnels().any(|link| link.up) {
         return findings.or_ok(format!("{summary}, for a tunnel that is gone"));
-    };
+    }
     let destinations = if context.has_host_routes() {
         check_routes_back(context, &mut findings)
     } else {
-        let ranges = context.peer_ranges();
-        // Whoever keeps the routes, another program's route or routing rule may win over them.
-        for &range in ranges.iter().take(MAX_LOOKUPS) {
-            let detail = match context.device_to(rtnl, context.sample_address(range)) {
-                Some(link) if context.intent.is_tunnel(&link.name) => continue,
-                Some(link) => format!("{range} is routed over {}, not into the tunnel", link.name),
-                None => format!("{range} has no route into the tunnel"),
-            };
-            findings.fail(detail, routing_remedy(context, range, tunnel, &present, &desired.routes));
-        }
-        check_offload(context, &ranges, &desired.routes, &mut findings);
-        ranges
+        check_offload(context, &context.peer_ranges, &desired.routes, &mut findings);
+        context.peer_ranges.clone()
     };
     findings.or_ok(format!("{summary}, and the tunnel leads to {}", few(destinations)))
+}
+
+/// Which path or gateway is in use, and which addresses are learned, is the agent's choice. Any such choice is right.
+fn desired_routes(context: &Context<'_>) -> DesiredRoutes {
+    let peers = context.intent.peers();
+    let choices: RouteChoices = peers.map(|(site, peer)| (site.id, peer.choice_in(context.network))).collect();
+    dataplane::routes::desired(&context.host, &choices)
 }
 
 /// Names the routes that OpenVPN adds under data channel offload, and says whose route wins.
@@ -85,7 +81,7 @@ fn check_offload(context: &Context<'_>, ranges: &[IpNet], desired: &BTreeSet<Rou
 /// This end routes single addresses of its callers, which only a probe or a path controller can tell it. Returns the
 /// destinations that have a route.
 fn check_routes_back(context: &Context<'_>, findings: &mut Findings) -> Vec<IpNet> {
-    let ranges = context.peer_ranges();
+    let ranges = &context.peer_ranges;
     let leads_back = |route: &&Route| {
         route.next_hop().is_some_and(|hop| context.host.is_tunnel(hop))
             && ranges.iter().any(|range| range.contains(&route.destination) || route.destination.contains(range))
@@ -103,26 +99,15 @@ fn check_routes_back(context: &Context<'_>, findings: &mut Findings) -> Vec<IpNe
     destinations
 }
 
-/// What to do about a range that the kernel does not route into the tunnel.
-fn routing_remedy(
-    context: &Context<'_>,
-    range: IpNet,
-    tunnel: &Link,
-    present: &BTreeSet<Route>,
-    desired: &BTreeSet<Route>,
-) -> String {
+/// What to do about a range that has no route into the tunnel.
+pub fn missing_route_remedy(context: &Context<'_>, range: IpNet, tunnel: &Link) -> String {
     let covers = |route: &Route| route.next_hop().is_some() && route.destination.contains(&range);
-    if present.iter().any(covers) {
-        return format!(
-            "remove what wins over twinat's route: see `ip rule` and `ip route show table all match {range}`"
-        );
-    }
-    if desired.iter().any(covers) {
+    if desired_routes(context).routes.iter().any(covers) {
         return REAPPLY.into();
     }
     match context.intent.route_owner {
         RouteOwner::Operator => {
-            format!("ip route replace {range} dev {}, or give --routes manage", shell_quoted(&tunnel.name))
+            format!("ip route replace {range} dev {}  # or give --routes manage", shell_quoted(&tunnel.name))
         }
         RouteOwner::PathController => "see to the path controller, which keeps these routes, or give --path".into(),
         RouteOwner::Agent => "bring up a path, so that the agent can route over it".into(),
@@ -154,7 +139,18 @@ pub fn caller_address(context: &Context<'_>) -> Findings {
     let versions: &[_] = if context.has_replicas() { &IpVersion::ALL } else { &[IpVersion::V4] };
     for &version in versions {
         let is_needed = intent.callees().any(|callee| callee.has_version(version));
-        if is_needed && !own.iter().any(|&own| IpVersion::of(own) == version) {
+        if is_needed && !site.has_version(version) {
+            let other_works = IpVersion::ALL.into_iter().any(|other| {
+                intent.peers().any(|(callee, peer)| callee.has_version(other) && intent.can_call(peer, other))
+            });
+            let name = if version == IpVersion::V4 { "IPv4" } else { "IPv6" };
+            let only = if other_works { "only " } else { "" };
+            findings.add(
+                if other_works { Grade::Warn } else { Grade::Fail },
+                format!("{only}{name} cannot cross, because none of {ranges} is an {name} one, so no caller has a source address for it"),
+                format!("if {name} is needed, add such a range to {}, on both ends", site.range_flags()),
+            );
+        } else if is_needed && !own.iter().any(|&own| IpVersion::of(own) == version) {
             let candidates = context.network.addresses.iter().filter(|address| {
                 let ip = address.net.addr();
                 IpVersion::of(ip) == version

@@ -7,13 +7,13 @@ use nat_core::Class;
 
 use super::check::Findings;
 use super::context::Context;
-use super::foreign::Firewalls;
-use crate::dataplane::firewall::{NETMAP_REMEDY, Netmap, netmaps};
+use super::foreign::unread;
+use crate::dataplane::firewall::{Firewalls, NETMAP_REMEDY, Netmap, netmaps};
 use crate::intent::Site;
 use crate::text::few;
 
 pub fn vpn2(context: &Context<'_>, firewalls: &Firewalls) -> Findings {
-    let mut findings = firewalls.findings();
+    let mut findings = unread(firewalls);
     let mut count = 0;
     let mut tables = Vec::new();
     let is_alias =

@@ -9,6 +9,7 @@ mod compare;
 mod error;
 mod gateways;
 mod hold;
+mod icmp;
 mod inbound;
 mod outbound;
 mod paths;
@@ -26,6 +27,7 @@ pub mod wire;
 
 pub use canary::{Attempt, Canary, Outcome};
 pub use error::Error;
+pub use icmp::{Echo, open_icmp};
 pub use paths::Pinger;
 pub use prober::Prober;
 pub use query::{Answer, ask_peer};

@@ -8,8 +8,10 @@ use nix::libc::{in_addr, in_pktinfo, in6_addr, in6_pktinfo};
 use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg, setsockopt, sockopt,
 };
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Socket, Type};
 use twinat_netlink::route::LinkIndex;
+
+use super::icmp::open_icmp;
 
 /// A socket of one address family. It never blocks.
 pub(super) struct DatagramSocket {
@@ -38,23 +40,22 @@ impl DatagramSocket {
     pub fn udp(port: u16) -> io::Result<Vec<Self>> {
         let mut sockets = Vec::new();
         for any in [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()] {
-            let this = match Self::open(any.is_ipv6(), Type::DGRAM, Protocol::UDP) {
+            let address = SocketAddr::new(any, port);
+            let this = match Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None) {
                 Err(error) if error.raw_os_error() == Some(nix::libc::EAFNOSUPPORT) => continue,
-                opened => opened?,
+                opened => Self::new(opened?, any.is_ipv6())?,
             };
             if this.ipv6 {
                 this.socket.set_only_v6(true)?;
             }
-            this.socket.bind(&SocketAddr::new(any, port).into())?;
+            this.socket.bind(&address.into())?;
             sockets.push(this);
         }
         Ok(sockets)
     }
 
-    /// A ping socket if `net.ipv4.ping_group_range` allows one, and otherwise a raw one, which takes CAP_NET_RAW.
     pub fn icmp(ipv6: bool) -> io::Result<Self> {
-        let protocol = if ipv6 { Protocol::ICMPV6 } else { Protocol::ICMPV4 };
-        Self::open(ipv6, Type::DGRAM, protocol).or_else(|_| Self::open(ipv6, Type::RAW, protocol))
+        Self::new(open_icmp(ipv6)?, ipv6)
     }
 
     /// The receiver can then tell how many routers lie in between.
@@ -110,8 +111,7 @@ impl DatagramSocket {
         Some(Received { bytes: buffer.get(..length)?, envelope, hop_limit })
     }
 
-    fn open(ipv6: bool, kind: Type, protocol: Protocol) -> io::Result<Self> {
-        let socket = Socket::new(if ipv6 { Domain::IPV6 } else { Domain::IPV4 }, kind.nonblocking(), Some(protocol))?;
+    fn new(socket: Socket, ipv6: bool) -> io::Result<Self> {
         if ipv6 {
             setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?;
             setsockopt(&socket, sockopt::Ipv6RecvHopLimit, &true)?;

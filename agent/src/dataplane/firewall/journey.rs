@@ -188,7 +188,7 @@ impl<'a> Stage<'a> {
     fn meets(&self, table: &Table, hook: Hook) -> bool {
         let is_first = !self.before.is_reply && self.before.full_length.is_none();
         let is_too_late = self.translates() && hook.priority > nat_priority(self.point);
-        table.sees(&self.before) && hook.point == self.point && (hook.kind == ChainKind::Filter || is_first && !is_too_late)
+        table.sees(IpVersion::of(self.before.source.ip())) && hook.point == self.point && (hook.kind == ChainKind::Filter || is_first && !is_too_late)
     }
 
     fn seen_by(&self, hook: Hook) -> Packet<'a> {

@@ -4,6 +4,7 @@
 //! either certain or says that it is not. Only `read` touches the kernel.
 
 mod journey;
+mod listing;
 mod marks;
 mod model;
 mod netmap;

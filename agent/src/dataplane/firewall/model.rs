@@ -10,7 +10,7 @@ use ipnet::Ipv4Net;
 use twinat_netlink::nft::{Field, Hook, IpVersion};
 
 use super::marks::{MarkKind, MarkValue};
-use super::packet::{Packet, Property};
+use super::packet::Property;
 
 #[derive(Clone, Debug)]
 pub struct Table {
@@ -95,9 +95,9 @@ pub enum Rewrite {
 }
 
 impl Table {
-    /// Whether its family fits the packet.
-    pub fn sees(&self, packet: &Packet<'_>) -> bool {
-        self.family == Family::Inet || (self.family == Family::Ip6) == packet.source.is_ipv6()
+    /// Whether its family fits packets of this IP version.
+    pub fn sees(&self, version: IpVersion) -> bool {
+        self.family == Family::Inet || (self.family == Family::Ip6) == (version == IpVersion::V6)
     }
 
     /// The iptables program that manages the table, if any does.

@@ -8,13 +8,8 @@ use std::time::{Duration, Instant};
 use twinat_netlink::route::LinkIndex;
 
 use crate::peer::error::Error;
+use crate::peer::icmp::Echo;
 use crate::peer::socket::{DatagramSocket, Envelope, Received};
-use crate::peer::wire::nonce;
-
-const ICMP_ECHO_REQUEST: u8 = 8;
-const ICMP_ECHO_REPLY: u8 = 0;
-const ICMPV6_ECHO_REQUEST: u8 = 128;
-const ICMPV6_ECHO_REPLY: u8 = 129;
 
 /// An answer to an older echo than this many is not recognised.
 const REMEMBERED: usize = 64;
@@ -26,11 +21,9 @@ const AWAITED: u16 = 10;
 pub struct Pinger {
     socket: DatagramSocket,
     gateway: IpAddr,
-    /// Fixed, so that all echoes are one connection to conntrack.
-    id: u16,
-    sequence: u16,
-    /// The nonces that have no answer yet, the latest first. Those that are waited for have their time.
-    sent: VecDeque<(u64, Option<Instant>)>,
+    latest: Echo,
+    /// The echoes that have no answer yet, the latest first. Those that are waited for have their time.
+    sent: VecDeque<(Echo, Option<Instant>)>,
 }
 
 /// One or more echoes came back.
@@ -42,24 +35,17 @@ pub struct EchoReply {
 impl Pinger {
     pub fn open(gateway: IpAddr) -> Result<Self, Error> {
         let socket = DatagramSocket::icmp(gateway.is_ipv6()).map_err(Error::CannotEcho)?;
-        Ok(Pinger { socket, gateway, id: nonce() as u16, sequence: 0, sent: VecDeque::new() })
+        Ok(Pinger { socket, gateway, latest: Echo::new(gateway.is_ipv6()), sent: VecDeque::new() })
     }
 
     /// An echo that cannot be sent is one that goes unanswered.
     pub fn send(&mut self, link: LinkIndex, steady: bool, now: Instant) {
-        let nonce = nonce();
-        self.sequence = self.sequence.wrapping_add(1);
+        self.latest = self.latest.successor();
         self.sent.truncate(REMEMBERED - 1);
-        let is_awaited = !steady || self.sequence.is_multiple_of(AWAITED);
-        self.sent.push_front((nonce, is_awaited.then_some(now)));
-
-        let kind = if self.socket.is_ipv6() { ICMPV6_ECHO_REQUEST } else { ICMP_ECHO_REQUEST };
-        let mut echo =
-            [&[kind, 0, 0, 0][..], &self.id.to_be_bytes(), &self.sequence.to_be_bytes(), &nonce.to_be_bytes()].concat();
-        // The kernel fills in the checksum itself, except for IPv4 on a raw socket.
-        let checksum = internet_checksum::checksum(&echo);
-        echo[2..4].copy_from_slice(&checksum);
-        _ = self.socket.send(&echo, Envelope { remote: SocketAddr::new(self.gateway, 0), local: None, link });
+        let is_awaited = !steady || self.latest.sequence().is_multiple_of(AWAITED);
+        self.sent.push_front((self.latest, is_awaited.then_some(now)));
+        let envelope = Envelope { remote: SocketAddr::new(self.gateway, 0), local: None, link };
+        _ = self.socket.send(&self.latest.request(), envelope);
     }
 
     /// Whether an answer should be read as soon as it comes.
@@ -71,13 +57,10 @@ impl Pinger {
     pub fn receive(&mut self, link: Option<LinkIndex>, now: Instant) -> Option<EchoReply> {
         let mut buffer = [0; 128];
         let mut answer = None;
-        let reply = if self.socket.is_ipv6() { ICMPV6_ECHO_REPLY } else { ICMP_ECHO_REPLY };
         for _ in 0..2 * REMEMBERED {
             let Some(Received { bytes, envelope, .. }) = self.socket.receive(&mut buffer) else { break };
-            // A raw IPv4 socket gets the IP header too, and all of the namespace's ICMP.
-            if let Some(&[kind, _, _, _, _, _, _, _, nonce @ ..]) = bytes.last_chunk::<16>()
-                && (kind, envelope.remote.ip(), Some(envelope.link)) == (reply, self.gateway, link)
-                && let Some(index) = self.sent.iter().position(|&(sent, _)| sent.to_be_bytes() == nonce)
+            if (envelope.remote.ip(), Some(envelope.link)) == (self.gateway, link)
+                && let Some(index) = self.sent.iter().position(|(echo, _)| echo.is_answered_by(bytes))
             {
                 let rtt = self.sent[index].1.map(|sent| now.saturating_duration_since(sent));
                 let answer = answer.get_or_insert(EchoReply { rtt });
