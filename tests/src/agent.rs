@@ -243,6 +243,20 @@ impl Agent {
         wait_until(&what, || self.metrics().set_labels("peer_state", "state") == [state]);
     }
 
+    /// Waits until `peer_reachable` is 1, or 0.
+    #[track_caller]
+    pub fn wait_for_reachable(&self, is_reachable: bool) {
+        let what = format!("peer_reachable to be {is_reachable} in {}", self.builder.netns.name());
+        wait_until(&what, || self.metrics().get("peer_reachable", &[]) == Some(f64::from(u8::from(is_reachable))));
+    }
+
+    /// Waits until its canaries are answered.
+    #[track_caller]
+    pub fn wait_for_canaries(&self) {
+        let detail = || self.status()["reachability"][0]["detail"].to_string();
+        wait_until("the canaries to be answered", || detail().contains("are answered"));
+    }
+
     /// The id of the plan in force, by the agent's metrics.
     pub fn plan_id(&self) -> Option<String> {
         self.metrics().set_labels("plan_info", "id").pop()

@@ -86,8 +86,15 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// The packets since the last call. Panics if the kernel had no room for some, since they might have mattered.
+    /// The packets since the last call, without the canaries that agents send through a tunnel at any time. A canary
+    /// on any other device is kept.
     pub fn take(&mut self) -> Vec<Captured> {
+        let is_tunnel = |device: &str| ["tun", "tap", "bond"].iter().any(|kind| device.starts_with(kind));
+        self.take_all().into_iter().filter(|packet| !(packet.is_canary() && is_tunnel(&packet.device))).collect()
+    }
+
+    /// All packets since the last call. Panics if the kernel had no room for some, since they might have mattered.
+    pub fn take_all(&mut self) -> Vec<Captured> {
         self.learn_devices();
         let (mut packets, mut buffer) = (Vec::new(), vec![0; 1 << 17]);
         loop {
@@ -174,6 +181,11 @@ impl Captured {
             TransportSlice::Udp(udp) => Some((udp.source_port(), udp.destination_port())),
             _ => None,
         }
+    }
+
+    /// Whether it is TCP to or from the default probe port.
+    pub fn is_canary(&self) -> bool {
+        self.tcp().is_some_and(|tcp| [tcp.source_port(), tcp.destination_port()].contains(&9471))
     }
 
     /// Whether either address lies in a default pool.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::netns::Netns;
-use crate::nftables::RECORDS;
+use crate::nftables::is_record;
 use crate::process::Outcome;
 
 /// One act of damage.
@@ -50,7 +50,7 @@ impl Damage {
         }
         for kind in ["set", "map"] {
             let mut sets = netns.twinat_objects(kind);
-            sets.retain(|set| !RECORDS.contains(&text(&set["name"])));
+            sets.retain(|set| !is_record(text(&set["name"])));
             all.extend(sets.iter().flat_map(|set| Self::to_elements(kind, set)));
         }
         all.extend(Self::redirections(netns));

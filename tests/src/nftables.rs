@@ -8,10 +8,12 @@ use socket2::{Domain, Socket, Type};
 
 use crate::netns::Netns;
 
-/// The sets whose elements follow from what has happened, and not from the settings.
-pub(crate) const RECORDS: [&str; 2] = ["moved", "proxy_ports"];
-
 const SUBSYSTEM: u16 = libc::NFNL_SUBSYS_NFTABLES as u16;
+
+/// Whether a set's elements follow from what has happened, and not from the settings.
+pub(crate) fn is_record(set: &str) -> bool {
+    ["moved", "proxy_ports"].contains(&set) || set.starts_with("dropped_")
+}
 
 /// Whether this kernel has the table flags `owner` and `persist`, which Linux 6.9 completed.
 pub fn kernel_can_lock_tables() -> bool {
@@ -41,9 +43,7 @@ impl Netns {
                 _ => blocks.push(format!("{line}\n")),
             }
         }
-        for block in
-            blocks.iter_mut().filter(|block| RECORDS.iter().any(|set| block.starts_with(&format!("\tset {set} "))))
-        {
+        for block in blocks.iter_mut().filter(|block| block.split(' ').nth(1).is_some_and(is_record)) {
             if let Some(elements) = block.find("\t\telements") {
                 block.replace_range(elements.., "\t}\n");
             }

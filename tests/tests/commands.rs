@@ -4,6 +4,10 @@ use std::net::TcpListener;
 
 use twinat_lab::*;
 
+fn is_canary_delivery(rule: &str) -> bool {
+    rule.contains("tcp dport 9471") && rule.contains(" dnat ")
+}
+
 #[test]
 fn the_printed_rules_load_and_list_as_the_installed_ones() {
     let nested = Networks::new("10.100.0.0/16", "10.100.0.0/16,10.100.7.0/24", "10.96.0.1/32", "");
@@ -27,7 +31,11 @@ fn the_printed_rules_load_and_list_as_the_installed_ones() {
             loaded.nft(&script);
             agent.once().success();
             assert!(end.twinat_table().contains("hook"));
-            assert_eq!(end.twinat_table(), loaded.twinat_table(), "{side:?} with {settings:?} and {networks:?}");
+            // `plan` does not look at the host, so it lacks the rule that hands canaries to one of the host's addresses.
+            let installed = end.twinat_table();
+            let installed: Vec<_> = installed.lines().filter(|rule| !is_canary_delivery(rule)).collect();
+            let printed = loaded.twinat_table();
+            assert_eq!(installed, Vec::from_iter(printed.lines()), "{side:?} with {settings:?} and {networks:?}");
         }
     }
 }

@@ -107,7 +107,8 @@ fn an_untracked_connection_to_an_alias_goes_on_with_its_source_translated() {
 fn a_udp_flow_follows_its_mapping_when_that_moves() {
     let lab = Lab::builder().build();
     lab.shoot_hosts().answer_for([net("10.251.0.0/16")]);
-    let mut agents = lab.start_agents_with(AgentBuilder::config_file);
+    // A canary's entry would be swept and counted too.
+    let mut agents = lab.start_agents_with(|agent| agent.config_file().set("canary", "off"));
     let proxy = lab.seed().proxy();
     let flow = proxy.clone().impatient().udp("10.250.9.1", ECHO_PORT).unwrap();
     wait_for_shoot(&flow, "10.250.9.1");

@@ -259,3 +259,27 @@ fn routes_check(agent: &AgentBuilder) -> Value {
 fn is_probe(packet: &Captured) -> bool {
     packet.tcp().is_none() && packet.ports().is_some_and(|(_, to)| to == PROBE_PORT)
 }
+
+#[test]
+fn the_readmes_steps_for_the_openvpn_server_work_as_written() {
+    let readme = std::fs::read_to_string(twinat_lab::kube::repository("README.md")).unwrap();
+    let steps = readme.split("```").find(|block| block.contains("server.conf")).unwrap().trim_start_matches("sh");
+    let (mut lab, folder) = (Lab::builder().build_without_tunnels(), Scratch::new());
+    let lines = lab.seed().agent().run(&["plan", "-o", "openvpn"]).success();
+    folder.write("lines", &lines);
+    folder.write("server.conf", "dev tun0\ntopology subnet\nserver 10.8.0.0 255.255.255.0\n");
+    lab.seed().feed("sh -e", &format!("cd {}\n{steps}", folder.path().display())).success();
+
+    let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
+    lab.start_custom_tunnel(
+        &read("server.conf").replace("dir clients", "dir ."),
+        "dev tun0\npull",
+        &read("clients/shoot"),
+    );
+    let agents = lab.start_agents();
+    agents.seeds[0].wait_for_canaries();
+    lab.seed().proxy().assert_reaches_shoot(NODE);
+
+    let all_in_one = format!("openvpn --dev tun9 --config {}", folder.path().join("lines").display());
+    assert!(lab.seed().try_run(&all_in_one).stdout.contains("'iroute' cannot be used in this context"));
+}

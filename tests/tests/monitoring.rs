@@ -23,5 +23,5 @@ fn the_alerts_pass_their_cases_and_the_dashboards_queries_parse() {
         queries.enumerate().map(|(at, expr)| json!({"record": format!("q{at}"), "expr": expr})).collect();
     let folder = Scratch::new();
     let file = folder.write("rules.yaml", json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string());
-    assert!(netns.run(&format!("promtool check rules {}", file.display())).contains("19 rules found"));
+    assert!(netns.run(&format!("promtool check rules {}", file.display())).contains("20 rules found"));
 }

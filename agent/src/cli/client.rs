@@ -113,7 +113,11 @@ impl AgentUrl {
         format!("{}:{}", self.host, self.port)
     }
 
-    async fn exchange(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, path: &str) -> Result<Bytes, Error> {
+    async fn exchange(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        path: &str,
+    ) -> Result<Bytes, Error> {
         let stranger = |cause: &dyn fmt::Display| Error::Stranger(self.clone(), cause.to_string());
         let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await;
         let (mut sender, connection) = handshake.map_err(|cause| stranger(&cause))?;

@@ -63,7 +63,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = subject.config(&args.settings)?;
     let overlaid = subject.overlaid_config(&args.settings)?;
     if args.bundle.as_ref().is_some_and(StreamPath::is_terminal_output) {
-        return Err(BadInput::new("--bundle - writes an archive, which is not for a terminal; redirect it, or name a file").into());
+        return Err(BadInput::new(
+            "--bundle - writes an archive, which is not for a terminal; redirect it, or name a file",
+        )
+        .into());
     }
     subject.enter()?;
     let at_fault = |reason| !matches!(reason, Reason::Programmed | Reason::GracePeriod);
@@ -85,7 +88,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let (mut archive, settings) = (Vec::new(), config.as_ref().map(|config| config.raw.to_json()));
         doctor::write_bundle(&mut archive, &request, settings.as_ref(), &report)?;
         path.create()?.write_all(&archive).context("cannot write the bundle")?;
-        _ = writeln!(io::stderr(), "The bundle is written. It holds addresses and no secret, and its README.txt lists its parts.");
+        _ = writeln!(
+            io::stderr(),
+            "The bundle is written. It holds addresses and no secret, and its README.txt lists its parts."
+        );
     }
     output::unless_closed(match args.output {
         _ if args.bundle.as_ref().is_some_and(StreamPath::is_standard_output) => Ok(()),

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use ipnet::IpNet;
-use nat_core::{Class, Plan, Side};
+use nat_core::{Class, Plan, Side, Topology};
+use twinat_netlink::nft::DevicePattern;
 
 use crate::cli::output::{print_json, stdout, table};
 use crate::config::{Key, Origin, Planned, RawSettings, SettingsArgs};
@@ -85,9 +86,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             rules::desired(&config.intent, &rules::RuleInputs::default()).to_string()
         }
         Format::Openvpn => {
-            let (Planned { plan, .. }, side) = raw.plan_for_side()?;
+            let (Planned { plan, request }, end) = raw.plan_for_end()?;
             warn(&plan);
-            openvpn(&plan, side)
+            openvpn(&plan, end.side, uses_tap(request.topology, &end.tunnels))
         }
         Format::Config => as_config(raw, args.pin)?.to_config(),
     };
@@ -120,8 +121,14 @@ fn untranslated(plan: &Plan) -> impl Iterator<Item = (Class, IpNet)> + '_ {
     crossing.filter(|range| !plan.translates() || range.cidr.addr().is_ipv6()).map(|range| (range.class, range.cidr))
 }
 
+/// OpenVPN takes a device's type from its name. HA runs on tap devices, unless the names say otherwise.
+fn uses_tap(topology: Topology, tunnels: &[DevicePattern]) -> bool {
+    let has = |kind| tunnels.iter().any(|tunnel| tunnel.stem().starts_with(kind));
+    !has("tun") && (has("tap") || topology == Topology::Ha)
+}
+
 /// The lines for the OpenVPN server at this end, whose client is the other end.
-fn openvpn(plan: &Plan, side: Side) -> String {
+fn openvpn(plan: &Plan, side: Side, is_tap: bool) -> String {
     let pools = plan.pools().filter(|_| plan.translates()).map(|(class, pool)| (class, IpNet::V4(pool)));
     let mut far: Vec<IpNet> =
         pools.chain(untranslated(plan)).filter(|(class, _)| class.side() != side).map(|(_, net)| net).collect();
@@ -136,10 +143,14 @@ fn openvpn(plan: &Plan, side: Side) -> String {
         format!("# In the config of the OpenVPN server at the {side} end:\nmax-routes-per-client {routes}\n");
     // With data channel offload, OpenVPN adds kernel routes that compete with twinat's. Version 2.5 lacks the option.
     text += "ignore-unknown-option disable-dco\ndisable-dco\n";
+    if is_tap {
+        text += "# A server on a tap device refuses iroute, and needs none. Only one on a tun device takes these.\n";
+    }
     _ = writeln!(text, "# In its client-config-dir file for the {client} end:");
+    let off = if is_tap { ";" } else { "" };
     text.extend(far.iter().map(|net| match net {
-        IpNet::V4(net) => format!("iroute {} {}\n", net.network(), net.netmask()),
-        IpNet::V6(net) => format!("iroute-ipv6 {net}\n"),
+        IpNet::V4(net) => format!("{off}iroute {} {}\n", net.network(), net.netmask()),
+        IpNet::V6(net) => format!("{off}iroute-ipv6 {net}\n"),
     }));
     text
 }

@@ -137,7 +137,8 @@ fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> 
     let drops = status.readings.drops.iter().filter(|&(_, &count)| count > 0);
     let drops: Vec<_> = drops.map(|(reason, count)| format!("{count} {}", reason.name())).collect();
     let total = if drops.is_empty() { "none".into() } else { drops.join(", ") };
-    let samples = status.dropped.iter().take(rows / 2).map(|dropped| format!("  {dropped}, {}", ago(dropped.last_seen)));
+    let samples =
+        status.dropped.iter().take(rows / 2).map(|dropped| format!("  {dropped}, {}", ago(dropped.last_seen)));
     screen.plain("Drops", [total].into_iter().chain(samples))?;
     let usage = status.readings.conntrack.map(|usage| format!("{} of {} entries", usage.entries, usage.limit));
     screen.plain("Conntrack", usage)?;
@@ -173,7 +174,7 @@ fn show_routing(screen: &mut Labelled<impl Write>, status: &Status, rows: usize)
     screen.plain("Ways back", learned)
 }
 
-fn reachability(Reachability { peer, state, since, detail }: &Reachability) -> (Grade, String) {
+fn reachability(Reachability { peer, state, since, detail, .. }: &Reachability) -> (Grade, String) {
     let since = since.map(|since| format!(" since {} ({})", timestamp(since), ago(since))).unwrap_or_default();
     match state {
         ReachabilityState::Reachable => (Grade::Ok, format!("{peer}: yes{since}: {detail}")),

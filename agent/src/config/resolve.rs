@@ -36,13 +36,13 @@ impl RawSettings {
         reader.finish(plan.map(|plan| Planned { request, plan }))
     }
 
-    /// The plan, and which end this is.
-    pub fn plan_for_side(&self) -> Result<(Planned, Side), BadInput> {
+    /// The plan, and which end this is. In HA, that end may be without tunnels.
+    pub fn plan_for_end(&self) -> Result<(Planned, EndSettings), BadInput> {
         let mut reader = Reader { raw: self, faults: self.faults.clone() };
         let (request, plan) = reader.plan();
         reader.require_side();
-        let side = reader.settings(&request, plan.clone(), false).map(|settings| settings.end.side);
-        reader.finish(plan.map(|plan| Planned { request, plan }).zip(side))
+        let end = reader.settings(&request, plan.clone(), false).map(|settings| settings.end);
+        reader.finish(plan.map(|plan| Planned { request, plan }).zip(end))
     }
 
     /// Everything that one end needs.

@@ -205,7 +205,13 @@ impl<Plane: DataPlane> Controller<Plane> {
         Snapshot {
             config: self.config.clone(),
             faults: self.faults().cloned().collect(),
-            warnings: self.vpn2.warning().into_iter().chain(self.canary_block.warning()).chain(self.routes.warnings().iter().cloned()).collect(),
+            warnings: self
+                .vpn2
+                .warning()
+                .into_iter()
+                .chain(self.canary_block.warning())
+                .chain(self.routes.warnings().iter().cloned())
+                .collect(),
             protection: self.plane.protection(),
             peer: PeerReport::new(sessions.agents, union(&[&self.sessions.refused(now), self.vpn2.refused()])),
             reachability: sessions.reachability,

@@ -66,7 +66,11 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<std::net::TcpListener> {
 }
 
 /// Serves until the future is dropped.
-pub async fn serve(listener: std::net::TcpListener, local: Option<UnixListener>, pages: Arc<dyn Pages>) -> std::io::Result<Infallible> {
+pub async fn serve(
+    listener: std::net::TcpListener,
+    local: Option<UnixListener>,
+    pages: Arc<dyn Pages>,
+) -> std::io::Result<Infallible> {
     let listener = TcpListener::from_std(listener)?;
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {

@@ -47,8 +47,10 @@ impl Observer {
     }
 
     pub fn status(&self) -> Status {
-        let (Snapshot { config, faults, warnings, protection, peer, reachability, paths, learned, stats, .. }, readings) =
-            self.read();
+        let (
+            Snapshot { config, faults, warnings, protection, peer, reachability, paths, learned, stats, .. },
+            readings,
+        ) = self.read();
         let counters = self.counters.upgrade();
         let dropped = counters.and_then(|counters| counters.lock().ok()?.table.dropped(&config.intent).ok());
         let shared = &config.settings.shared;

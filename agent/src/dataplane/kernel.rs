@@ -130,7 +130,9 @@ impl DataPlane for Kernel {
 
     fn rule_against_canaries(&mut self, intent: &Intent) -> Option<String> {
         let network = self.rtnl.network().ok()?;
-        Firewalls::read(self.table.nftables()).rule_against_canaries(&Host::new(intent, &network, &[]))
+        let firewalls = Firewalls::read(self.table.nftables());
+        let visits = firewalls.chains_against_canaries(&Host::new(intent, &network, &[]));
+        Some(visits.first()?.prediction.dropped?.to_string())
     }
 
     fn network(&mut self) -> Result<Network, Error> {

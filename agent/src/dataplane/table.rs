@@ -12,8 +12,8 @@ use twinat_netlink::{self as netlink, Difference};
 use super::error::Error;
 use super::features;
 use super::rules::{
-    Recovered, arp_table_name, counter_name, counting_set, guard_table, guard_table_name, own_tables, recover, sample_sets,
-    table_name,
+    Recovered, arp_table_name, counter_name, counting_set, guard_table, guard_table_name, own_tables, recover,
+    sample_sets, table_name,
 };
 use crate::intent::Intent;
 use crate::status::{DropReason, DroppedAddress, DroppedPackets, LockMode, Protection};
@@ -90,7 +90,8 @@ impl TableClient {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let mut last_seen = BTreeMap::new();
         for reason in DropReason::ALL {
-            for ((set, _), table) in sample_sets(reason).flat_map(|set| [(set.clone(), &self.name), (set, &self.guard)]) {
+            for ((set, _), table) in sample_sets(reason).flat_map(|set| [(set.clone(), &self.name), (set, &self.guard)])
+            {
                 for sample in self.nftables.samples(table, &set.name)? {
                     let seen = (now + sample.expires_in).saturating_sub(set.timeout).min(now);
                     let latest = last_seen.entry((reason, sample.source, sample.destination)).or_insert(seen);

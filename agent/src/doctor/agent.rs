@@ -70,7 +70,12 @@ pub fn settings(request: &Request<'_>) -> Findings {
 }
 
 /// If the path `was_tested` just now, that counts for more than what the agent has seen.
-pub fn peer(status: Option<&Status>, intent: &Intent, (site, Peer { probing, .. }): (&Site, &Peer), was_tested: bool) -> Findings {
+pub fn peer(
+    status: Option<&Status>,
+    intent: &Intent,
+    (site, Peer { probing, .. }): (&Site, &Peer),
+    was_tested: bool,
+) -> Findings {
     if probing.addresses == PeerAddresses::None {
         return Findings::ok("none is expected, by --peer none");
     }
@@ -118,7 +123,8 @@ pub fn peer(status: Option<&Status>, intent: &Intent, (site, Peer { probing, .. 
             ),
         }
     }
-    if status.peer.peers.is_empty() && status.reachability.iter().all(|row| row.state == ReachabilityState::NeverHeard) {
+    if status.peer.peers.is_empty() && status.reachability.iter().all(|row| row.state == ReachabilityState::NeverHeard)
+    {
         let detail = format!("no agent is heard from the {other} end, so the two plans are not compared");
         let port = probing.port;
         let remedy = match intent.is_outbound() {
@@ -127,9 +133,11 @@ pub fn peer(status: Option<&Status>, intent: &Intent, (site, Peer { probing, .. 
         };
         let alone = intent.description.without_agent;
         findings.warn(detail, format!("{remedy}; if that end is to run {alone}, give --peer none here"));
-    }
-    else if status.peer.peers.is_empty() {
-        findings.warn(format!("the {other} end's agent no longer answers"), "check that the VPN is connected, and that twinat runs there");
+    } else if status.peer.peers.is_empty() {
+        findings.warn(
+            format!("the {other} end's agent no longer answers"),
+            "check that the VPN is connected, and that twinat runs there",
+        );
     }
     findings.or_ok(format!("the {other} end agrees, at {}", few(status.peer.peers.iter().map(|peer| peer.address))))
 }

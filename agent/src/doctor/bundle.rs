@@ -39,18 +39,35 @@ names of this network, so share it as you would share a routing table.
 type Contents = anyhow::Result<String>;
 
 /// Writes a .tar.gz about the calling thread's network namespace. A part that cannot be read says why, in its place.
-pub fn write_bundle(out: impl Write, request: &Request<'_>, settings: Option<&serde_json::Value>, report: &Report) -> io::Result<()> {
+pub fn write_bundle(
+    out: impl Write,
+    request: &Request<'_>,
+    settings: Option<&serde_json::Value>,
+    report: &Report,
+) -> io::Result<()> {
     let intent = || request.intent.ok_or_else(|| anyhow::anyhow!("there are no settings"));
     let parts: [(&str, &str, Contents); 9] = [
         ("versions.txt", "of twinat, its agent and the kernel", versions(request)),
         ("settings.json", "the settings that doctor went by", intent().and_then(|_| json(&settings))),
-        ("status.json", "as `twinat status -o json` prints it", request.status.map_err(|cause| anyhow::anyhow!("{cause}")).and_then(json)),
+        (
+            "status.json",
+            "as `twinat status -o json` prints it",
+            request.status.map_err(|cause| anyhow::anyhow!("{cause}")).and_then(json),
+        ),
         ("checks.json", "as `twinat doctor -o json` prints them", json(report)),
-        ("rules.nft", "twinat's table as it should be; the check `rules` lists any difference", intent().and_then(|intent| own_rules(request, intent))),
+        (
+            "rules.nft",
+            "twinat's table as it should be; the check `rules` lists any difference",
+            intent().and_then(|intent| own_rules(request, intent)),
+        ),
         ("other-rules.txt", "other programs' rules as doctor understands them, without their comments", other_rules()),
         ("routes.txt", "devices, addresses, routing rules and the routes of all tables", routes()),
         ("sysctls.txt", "those that bear on forwarding", sysctls()),
-        ("flows.json", "up to 1,000 connections through the tunnel", intent().and_then(|intent| flows(request, intent))),
+        (
+            "flows.json",
+            "up to 1,000 connections through the tunnel",
+            intent().and_then(|intent| flows(request, intent)),
+        ),
     ];
     let mut readme = format!("{PREFACE}\n");
     for (name, description, contents) in &parts {
@@ -102,10 +119,19 @@ fn routes() -> Contents {
     let mut rtnl = Rtnl::open(ROUTE_PROTOCOL)?;
     let (network, policy) = (rtnl.network()?, rtnl.policy()?);
     let links = network.links.iter().map(|link| {
-        let state = if link.running { "up" } else if link.up { "no-carrier" } else { "down" };
+        let state = if link.running {
+            "up"
+        } else if link.up {
+            "no-carrier"
+        } else {
+            "down"
+        };
         format!("link {} {state} mtu {} type {}", link.name, link.mtu, link.kind.as_deref().unwrap_or("-"))
     });
-    let addresses = network.addresses.iter().map(|address| format!("address {} dev {}", address.net, network.name_of(address.link)));
+    let addresses = network
+        .addresses
+        .iter()
+        .map(|address| format!("address {} dev {}", address.net, network.name_of(address.link)));
     let rules = policy.rules.iter().map(|rule| format!("rule{} {rule}", if rule.is_ipv6 { "6" } else { "" }));
     let routes = policy.routes.iter().map(|route| format!("route {}", route.describe(&network, shell_quoted)));
     Ok(listing(links.chain(addresses).chain(rules).chain(routes)))

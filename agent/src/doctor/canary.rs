@@ -52,7 +52,9 @@ pub fn canary(
         Some(reported) => reported.canary_hop_limit,
         None => ask(false)?.canary_hop_limit,
     };
-    let Some(hop_limit) = hop_limit else { return (!reported.is_some_and(Reachability::is_lost)).then(|| not_offered(site)) };
+    let Some(hop_limit) = hop_limit else {
+        return (!reported.is_some_and(Reachability::is_lost)).then(|| not_offered(site));
+    };
 
     let is_refused = |target: &CanaryTarget| refused.iter().any(|&net| IpNet::V4(net).contains(&target.in_tunnel));
     let mut targets = context.host.canary_targets(site, peer);
@@ -90,7 +92,10 @@ fn not_offered(Site { name, .. }: &Site) -> Findings {
 
 fn no_agent(Site { name, .. }: &Site) -> Findings {
     let mut findings = Findings::default();
-    findings.warn(format!("the {name} end's kernel answers the canaries, but no agent does"), format!("start twinat at the {name} end"));
+    findings.warn(
+        format!("the {name} end's kernel answers the canaries, but no agent does"),
+        format!("start twinat at the {name} end"),
+    );
     findings
 }
 
@@ -123,7 +128,8 @@ impl Round<'_> {
     fn report(&self, targets: &[CanaryTarget], results: &[(Outcome, Option<Loss>)]) -> Findings {
         let mut findings = Findings::default();
         for result in results.iter().filter(|(outcome, _)| *outcome != Outcome::Answered) {
-            let alike: Vec<_> = targets.iter().zip(results).filter(|(_, other)| *other == result).map(|(target, _)| target).collect();
+            let alike: Vec<_> =
+                targets.iter().zip(results).filter(|(_, other)| *other == result).map(|(target, _)| target).collect();
             let (place, remedy) = self.explain(&alike, result);
             let ranges = few(alike.iter().map(|target| target.range));
             findings.fail(format!("the canary to {ranges} {}{place}", result.0.describe()), remedy);
@@ -135,17 +141,21 @@ impl Round<'_> {
     /// Where the canaries to these targets were lost, and what to do.
     fn explain(&self, targets: &[&CanaryTarget], (outcome, loss): &(Outcome, Option<Loss>)) -> (String, String) {
         const SEE_ABOVE: &str = "see the checks routes, firewall and foreign-nat";
-        let tunnel = self.context.device_to(targets[0].in_tunnel).filter(|link| self.context.intent.is_tunnel(&link.name));
+        let tunnel =
+            self.context.device_to(targets[0].in_tunnel).filter(|link| self.context.intent.is_tunnel(&link.name));
         let look_further = format!("run `twinat doctor` at the {} end", self.site.name);
         match (loss, tunnel) {
             (Some(Loss::Outgoing(place)), _) => (format!("; it is stopped at this end, {place}"), SEE_ABOVE.into()),
-            (Some(Loss::Incoming(place)), _) => (format!("; its answer is stopped at this end, {place}"), SEE_ABOVE.into()),
+            (Some(Loss::Incoming(place)), _) => {
+                (format!("; its answer is stopped at this end, {place}"), SEE_ABOVE.into())
+            }
             (Some(Loss::Redirected), _) => ("; it is redirected to this host".into(), SEE_ABOVE.into()),
             (_, None) => (String::new(), "see the checks tunnel and routes".into()),
             (None, _) if matches!(outcome, Outcome::Failed(_)) => (String::new(), SEE_ABOVE.into()),
-            (_, Some(tunnel)) if *outcome == Outcome::TooLarge => {
-                (String::new(), format!("lower the MTU of {} on both ends, or give --mss 1200; then {look_further}", tunnel.name))
-            }
+            (_, Some(tunnel)) if *outcome == Outcome::TooLarge => (
+                String::new(),
+                format!("lower the MTU of {} on both ends, or give --mss 1200; then {look_further}", tunnel.name),
+            ),
             (_, Some(tunnel)) => {
                 let mut routed: Vec<_> = targets.iter().map(|target| target.routed).collect();
                 routed.dedup();
@@ -164,6 +174,9 @@ fn run_all<'a>(attempts: impl Iterator<Item = &'a mut Result<Attempt, Errno>>, w
             Err(errno) => Outcome::Failed(*errno),
         };
         let threads: Vec<_> = attempts.map(|attempt| scope.spawn(move || run(attempt))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
     })
 }

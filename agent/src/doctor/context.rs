@@ -64,9 +64,8 @@ impl<'a> Context<'a> {
             let made_up = || Link { name: pattern.stem().into(), index: LinkIndex(u32::MAX), ..Link::default() };
             network.links.iter().rfind(|link| pattern.matches(&link.name)).cloned().unwrap_or_else(made_up)
         });
-        let ranges = |site: &'a Site| {
-            site.mappings().map(|mapping| IpNet::V4(mapping.alias)).chain(host.routed_ranges(site).0)
-        };
+        let ranges =
+            |site: &'a Site| site.mappings().map(|mapping| IpNet::V4(mapping.alias)).chain(host.routed_ranges(site).0);
         Context {
             request,
             intent,

@@ -21,7 +21,11 @@ const HEADERS: u32 = 40;
 pub fn tunnel(context: &Context<'_>) -> Findings {
     let mut findings = Findings::default();
     let carries = context.host.tunnels().any(|link| link.running);
-    let grade = if carries && context.intent.missing_carrier(&context.network.links).is_none() { Grade::Warn } else { Grade::Fail };
+    let grade = if carries && context.intent.missing_carrier(&context.network.links).is_none() {
+        Grade::Warn
+    } else {
+        Grade::Fail
+    };
     for pattern in
         context.intent.tunnels.iter().filter(|pattern| !context.host.tunnels().any(|link| pattern.matches(&link.name)))
     {
@@ -29,7 +33,10 @@ pub fn tunnel(context: &Context<'_>) -> Findings {
         let is_candidate = |link: &Link| looks_like_a_tunnel(link) && !context.intent.is_tunnel(&link.name);
         devices.sort_by_key(|link| !is_candidate(link));
         let remedy = match devices.first().filter(|link| is_candidate(link)) {
-            Some(link) => format!("if {0} is the VPN's device, give --tunnel {0}; otherwise start the VPN", shell_quoted(&link.name)),
+            Some(link) => format!(
+                "if {0} is the VPN's device, give --tunnel {0}; otherwise start the VPN",
+                shell_quoted(&link.name)
+            ),
             None => "start the VPN, or name its device with --tunnel".into(),
         };
         let devices = few(devices.iter().map(|link| &link.name));
@@ -103,7 +110,10 @@ pub fn forwarding(context: &Context<'_>, faults: &[Fault]) -> Findings {
     // Canaries set their own TTL, so they do not show this.
     let ttl = Sysctl::default_ttl();
     if ttl.read().is_ok_and(|value| value == 1) {
-        findings.fail(format!("{ttl} is 1, so the {} end cannot pass this host's packets on", context.callees()), format!("sysctl -w {ttl}=64"));
+        findings.fail(
+            format!("{ttl} is 1, so the {} end cannot pass this host's packets on", context.callees()),
+            format!("sysctl -w {ttl}=64"),
+        );
     }
     findings.or_ok(match Sysctl::forwarding(IpVersion::V4).is_on() {
         true => format!("on, so other {} {}s can use this end too", site.name, site.host_noun),
@@ -119,7 +129,11 @@ pub fn forwarding_faults<'a>(context: &Context<'a>, samples: &[Sample<'a>]) -> V
             samples.iter().filter_map(|sample| sample.uplink(context)).collect(),
             format!("reaches the {}", context.intent.local().name),
         ),
-        Some(from) => (vec![IpVersion::of(from)], context.device_to(from).into_iter().collect(), format!("from {from} is passed on")),
+        Some(from) => (
+            vec![IpVersion::of(from)],
+            context.device_to(from).into_iter().collect(),
+            format!("from {from} is passed on"),
+        ),
         None => return Vec::new(),
     };
     let fault = |sysctl: &Sysctl, effect: &str| {

@@ -37,7 +37,11 @@ pub struct DialResult {
 
 /// Has the kernel choose a socket's port before it connects, and returns that.
 pub fn bind_to_a_port(socket: &Socket) -> io::Result<u16> {
-    let any = if socket.domain()? == Domain::IPV6 { IpAddr::from(Ipv6Addr::UNSPECIFIED) } else { Ipv4Addr::UNSPECIFIED.into() };
+    let any = if socket.domain()? == Domain::IPV6 {
+        IpAddr::from(Ipv6Addr::UNSPECIFIED)
+    } else {
+        Ipv4Addr::UNSPECIFIED.into()
+    };
     socket.bind(&SocketAddr::new(any, 0).into())?;
     Ok(socket.local_addr()?.as_socket().map_or(0, |own| own.port()))
 }
@@ -67,7 +71,8 @@ impl Dialer {
         let connected = self.socket.connect(&SocketAddr::from(target).into());
         let started = connected.and_then(|()| echo.map_or(Ok(()), |echo| self.socket.send(&echo.request()).map(drop)));
 
-        let own = self.socket.local_addr().ok().and_then(|own| own.as_socket()).filter(|own| !own.ip().is_unspecified());
+        let own =
+            self.socket.local_addr().ok().and_then(|own| own.as_socket()).filter(|own| !own.ip().is_unspecified());
         let source = own.map(|own| Target { address: own.ip(), port: target.port.map(|_| own.port()) });
         let is_ours = |flow: &Flow| {
             (Some(flow.original.source.into()), flow.original.destination.into()) == (source, target)
@@ -76,7 +81,9 @@ impl Dialer {
         let mut flow = new_flows.find(is_ours);
         let result = match (started, echo) {
             (Ok(()), Some(echo)) => self.await_echo(echo, Instant::now() + timeout),
-            (Err(error), None) if error.raw_os_error() == Some(Errno::EINPROGRESS as i32) => self.await_event(PollFlags::POLLOUT, timeout),
+            (Err(error), None) if error.raw_os_error() == Some(Errno::EINPROGRESS as i32) => {
+                self.await_event(PollFlags::POLLOUT, timeout)
+            }
             (started, _) => started,
         };
         if flow.is_none() {

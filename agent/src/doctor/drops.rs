@@ -20,7 +20,10 @@ pub fn drops(context: &Context<'_>, table: &mut TableClient) -> Result<Findings,
         match dropped.reason {
             DropReason::UnmappedSource if intent.is_outbound() && !intent.local().contains(source) => findings.warn(
                 format!("{line}: the sender is in none of the {}'s ranges", intent.local().name),
-                format!("if {source} should get through, add its range to {}, on both ends", intent.local().range_flags()),
+                format!(
+                    "if {source} should get through, add its range to {}, on both ends",
+                    intent.local().range_flags()
+                ),
             ),
             DropReason::UnmappedAlias if dropped.destination.alias.is_none() => findings.warn(
                 format!("{line}: that alias stands for nothing here"),

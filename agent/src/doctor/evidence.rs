@@ -64,11 +64,16 @@ impl Evidence {
             return Proof::None;
         }
         if let Some(&(ref target, port, outcome)) = self.canary_near(real) {
-            return if outcome == Outcome::Answered { Proof::Canary((target.real, port).into()) } else { Proof::CanaryLost };
+            return if outcome == Outcome::Answered {
+                Proof::Canary((target.real, port).into())
+            } else {
+                Proof::CanaryLost
+            };
         }
         let range = context.intent.callees().flat_map(Site::ranges).find(|range| range.contains(&real));
         let in_range = self.in_use.iter().copied().find(|used| range.is_some_and(|range| range.contains(&used.ip())));
-        let same_port = self.in_use.iter().find(|used| used.is_ipv6() == real.is_ipv6()).map(|used| (real, used.port()).into());
+        let same_port =
+            self.in_use.iter().find(|used| used.is_ipv6() == real.is_ipv6()).map(|used| (real, used.port()).into());
         in_range.or(same_port).map_or(Proof::None, Proof::Earlier)
     }
 }

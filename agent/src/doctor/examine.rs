@@ -45,7 +45,8 @@ pub fn examine(request: &Request<'_>) -> Result<Report, Error> {
         None => {
             // A firewall on loopback may be the very reason that the agent's settings are unknown.
             let mut findings = Findings::default();
-            let faults = firewalls.zip(request.listen_port).map(|(all, port)| foreign::loopback_faults(&all, &network, port));
+            let faults =
+                firewalls.zip(request.listen_port).map(|(all, port)| foreign::loopback_faults(&all, &network, port));
             findings.extend(faults.into_iter().flatten());
             report.checks.extend(Some(findings.named("firewall")).filter(|check| check.status != Grade::Ok));
             let asked = [request.from.map(|_| "from"), request.target.map(|_| "target")].into_iter().flatten();
@@ -55,7 +56,12 @@ pub fn examine(request: &Request<'_>) -> Result<Report, Error> {
     Ok(report)
 }
 
-fn examine_path(context: &Context<'_>, table: &mut Result<TableClient, Error>, firewalls: Option<&Firewalls>, report: &mut Report) {
+fn examine_path(
+    context: &Context<'_>,
+    table: &mut Result<TableClient, Error>,
+    firewalls: Option<&Firewalls>,
+    report: &mut Report,
+) {
     let Context { request, intent, .. } = *context;
     // What real packets show is gathered first, because the other checks are judged by it.
     let rules = with_table(table, |table| rules::rules(&context.host, table));
@@ -65,7 +71,8 @@ fn examine_path(context: &Context<'_>, table: &mut Result<TableClient, Error>, f
     let mut peer_checks = Vec::new();
     for (site, peer) in intent.peers() {
         let (firewalls, tested) = (firewalls.filter(|_| !rules.has_failed()), evidence.canaries.len());
-        let canary = firewalls.and_then(|firewalls| canary::canary(context, firewalls, (site, peer), &refused, &mut evidence));
+        let canary =
+            firewalls.and_then(|firewalls| canary::canary(context, firewalls, (site, peer), &refused, &mut evidence));
         let status = request.status.ok();
         peer_checks.push(agent::peer(status, intent, (site, peer), evidence.canaries.len() > tested).named("peer"));
         peer_checks.extend((!peer.paths().is_empty()).then(|| agent::paths(status, site).named("paths")));
@@ -80,14 +87,20 @@ fn examine_path(context: &Context<'_>, table: &mut Result<TableClient, Error>, f
     let samples = samples::connections(context, &evidence.in_use);
     let routing = lookups::obstacles(context, firewalls);
     let forwarding = devices::forwarding_faults(context, &samples);
-    let foreign = firewalls.map(|firewalls| foreign::obstacles(context, firewalls, &samples, &evidence)).unwrap_or_default();
-    let with_firewalls = |check: &dyn Fn(&Firewalls) -> Findings| firewalls.map_or_else(Findings::netfilter_is_unreadable, check);
+    let foreign =
+        firewalls.map(|firewalls| foreign::obstacles(context, firewalls, &samples, &evidence)).unwrap_or_default();
+    let with_firewalls =
+        |check: &dyn Fn(&Firewalls) -> Findings| firewalls.map_or_else(Findings::netfilter_is_unreadable, check);
     let firewall = with_firewalls(&|firewalls| {
         let mut findings = foreign::report(firewalls, &foreign.filters, "drops the tunnel's connections");
-        findings.extend(request.listen_port.into_iter().flat_map(|port| foreign::loopback_faults(firewalls, context.network, port)));
+        findings.extend(foreign::canary_faults(context, firewalls));
+        findings.extend(
+            request.listen_port.into_iter().flat_map(|port| foreign::loopback_faults(firewalls, context.network, port)),
+        );
         findings
     });
-    let nat = with_firewalls(&|all| foreign::report(all, &foreign.nat, "takes the tunnel's connections before twinat's NAT"));
+    let nat =
+        with_firewalls(&|all| foreign::report(all, &foreign.nat, "takes the tunnel's connections before twinat's NAT"));
     report.checks.extend([
         rules.named("rules"),
         routes::routes(context, &routing).named("routes"),
@@ -111,13 +124,14 @@ fn examine_path(context: &Context<'_>, table: &mut Result<TableClient, Error>, f
         report.checks.push(sender::from(context, host, faults).named("from"));
     }
     if let Some(attempt) = attempt {
-        let culprit = obstacles().find(|found| {
+        let in_its_way = obstacles().filter(|found| {
             let is_doctors = matches!(found.sample.dialler, Dialler::Proxy | Dialler::Process);
             is_doctors && found.sample.purpose == Purpose::Requested && found.fault.grade == Grade::Fail
         });
+        let culprits: Vec<_> = in_its_way.map(|found| &found.fault).collect();
         let (journey, findings) = match attempt {
             Ok(attempt) => {
-                let (journey, findings) = attempt.report(culprit.map(|found| &found.fault), &evidence);
+                let (journey, findings) = attempt.report(&culprits, &evidence);
                 (Some(journey), findings)
             }
             Err(not_tried) => (not_tried.journey, not_tried.findings),

@@ -18,6 +18,8 @@ enum Selector<'a> {
     Output(&'a DevicePattern),
     Source(IpNet),
     Destination(IpNet),
+    SourcePort(u16),
+    DestinationPort(u16),
 }
 
 /// A process that holds a table, as this process sees it.
@@ -34,12 +36,20 @@ pub fn for_tunnel(intent: &Intent, visit: &Visit<'_>) -> String {
     let mut ranges = pools.chain(intent.callees().flat_map(Site::ranges));
     let range = ranges.find(|range| range.contains(&callee)).unwrap_or(callee.into());
     let by_address = if is_reply { Selector::Source(range) } else { Selector::Destination(range) };
-    command(visit, &by_device(visit, &intent.tunnels).unwrap_or(by_address), &intent.tunnels)
+    command(visit, [by_device(visit, &intent.tunnels).unwrap_or(by_address)], &intent.tunnels)
+}
+
+/// Opens only the probe port, since the chain guards this host itself.
+pub fn for_canaries(intent: &Intent, visit: &Visit<'_>) -> String {
+    let Packet { source, destination, is_reply, .. } = visit.packet;
+    let port =
+        if is_reply { Selector::SourcePort(source.port()) } else { Selector::DestinationPort(destination.port()) };
+    command(visit, by_device(visit, &intent.tunnels).into_iter().chain([port]), &intent.tunnels)
 }
 
 pub fn for_loopback(visit: &Visit<'_>) -> String {
     let loopback = [DevicePattern::loopback()];
-    command(visit, &by_device(visit, &loopback).unwrap_or(Selector::Input(&loopback[0])), &loopback)
+    command(visit, by_device(visit, &loopback), &loopback)
 }
 
 fn by_device<'a>(visit: &Visit<'_>, devices: &'a [DevicePattern]) -> Option<Selector<'a>> {
@@ -49,17 +59,25 @@ fn by_device<'a>(visit: &Visit<'_>, devices: &'a [DevicePattern]) -> Option<Sele
     input.map(Selector::Input).or(find(visit.packet.output).map(Selector::Output))
 }
 
-fn command(visit: &Visit<'_>, selector: &Selector<'_>, devices: &[DevicePattern]) -> String {
+fn command<'a>(
+    visit: &Visit<'_>,
+    selectors: impl IntoIterator<Item = Selector<'a>>,
+    devices: &[DevicePattern],
+) -> String {
     if let Some(port) = visit.table.owner {
         return through_the_owner(visit.table, port, devices);
     }
     let ip = if visit.packet.source.is_ipv6() { "ip6" } else { "ip" };
-    let (iptables, nft) = match selector {
+    let words = |selector| match selector {
         Selector::Input(name) => (format!("-i {}", with_plus(name)), format!("iifname '\"{name}\"'")),
         Selector::Output(name) => (format!("-o {}", with_plus(name)), format!("oifname '\"{name}\"'")),
         Selector::Source(range) => (format!("-s {range}"), format!("{ip} saddr {range}")),
         Selector::Destination(range) => (format!("-d {range}"), format!("{ip} daddr {range}")),
+        Selector::SourcePort(port) => (format!("-p tcp --sport {port}"), format!("tcp sport {port}")),
+        Selector::DestinationPort(port) => (format!("-p tcp --dport {port}"), format!("tcp dport {port}")),
     };
+    let (iptables, nft): (Vec<_>, Vec<_>) = selectors.into_iter().map(words).unzip();
+    let (iptables, nft) = (iptables.join(" "), nft.join(" "));
     let (table, chain) = (shell_quoted(&visit.table.name), shell_quoted(visit.chain));
     match visit.table.iptables() {
         Some(program) => format!("{program} -t {table} -I {chain} {iptables} -j ACCEPT"),
@@ -71,7 +89,8 @@ fn command(visit: &Visit<'_>, selector: &Selector<'_>, devices: &[DevicePattern]
 fn through_the_owner(table: &Table, port: u32, devices: &[DevicePattern]) -> String {
     let owner = Owner::of(port);
     if owner.as_ref().map_or(&table.name, |owner| &owner.name) == "firewalld" {
-        let options: String = devices.iter().map(|device| format!(" --change-interface={}", with_plus(device))).collect();
+        let options: String =
+            devices.iter().map(|device| format!(" --change-interface={}", with_plus(device))).collect();
         return format!("firewall-cmd --permanent --zone=trusted{options} && firewall-cmd --reload");
     }
     let devices = crate::text::few(devices);

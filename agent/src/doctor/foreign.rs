@@ -45,7 +45,12 @@ enum Effect {
     SetsMark,
 }
 
-pub fn obstacles<'a>(context: &Context<'a>, firewalls: &Firewalls, samples: &[Sample<'a>], evidence: &Evidence) -> Obstacles<'a> {
+pub fn obstacles<'a>(
+    context: &Context<'a>,
+    firewalls: &Firewalls,
+    samples: &[Sample<'a>],
+    evidence: &Evidence,
+) -> Obstacles<'a> {
     let mut obstacles = Obstacles::default();
     let mut examples = BTreeMap::new();
     let mut judged = BTreeSet::new();
@@ -70,7 +75,8 @@ pub fn obstacles<'a>(context: &Context<'a>, firewalls: &Firewalls, samples: &[Sa
             let (start, end) = harm.describe(context, &sample);
             let example = examples.entry((start.clone(), grade)).or_insert(sample.target);
             let fault = Fault::new(grade, format!("{start} {example}{end}"), harm.remedy(context));
-            let list = if matches!(harm.effect, Effect::Takes(_)) { &mut obstacles.nat } else { &mut obstacles.filters };
+            let list =
+                if matches!(harm.effect, Effect::Takes(_)) { &mut obstacles.nat } else { &mut obstacles.filters };
             list.push(Obstacle { sample, fault });
         }
     }
@@ -117,6 +123,19 @@ pub fn loopback_faults(firewalls: &Firewalls, network: &Network, port: u16) -> V
     visits.iter().filter_map(fault).collect()
 }
 
+/// At a callee, the rules that keep the canaries from the agent. The callers' connections do not meet them.
+pub fn canary_faults(context: &Context<'_>, firewalls: &Firewalls) -> Vec<Fault> {
+    let fault = |visit: &Visit<'_>| {
+        let detail = format!(
+            "{} drops the canaries, so the {} end cannot test the path",
+            visit.prediction.dropped?,
+            context.callers()
+        );
+        Some(Fault::new(Grade::Warn, detail, exemption::for_canaries(context.intent, visit)))
+    };
+    firewalls.chains_against_canaries(&context.host).iter().filter_map(fault).collect()
+}
+
 /// A connection like the sample that is known to have worked, or else one to another port. A rule that spares it is
 /// about certain hosts or ports, and not about the path.
 fn control(sample: Sample<'_>, proof: Proof) -> Sample<'_> {
@@ -130,9 +149,12 @@ fn control(sample: Sample<'_>, proof: Proof) -> Sample<'_> {
 fn harms<'a>(context: &Context<'a>, firewalls: &'a Firewalls, sample: &Sample<'a>, proof: Proof) -> Vec<Harm<'a>> {
     let mut harms: Vec<Harm<'_>> = Vec::new();
     for visit in firewalls.follow(&sample.stages(context)) {
-        for mut harm in [drop_in(visit), rewrite_in(context, visit, proof), mark_in(context, visit)].into_iter().flatten() {
+        for mut harm in
+            [drop_in(visit), rewrite_in(context, visit, proof), mark_in(context, visit)].into_iter().flatten()
+        {
             harm.is_sure &= visit.packet.full_length <= Some(COMMON_LENGTH);
-            let is_alike = |other: &&mut Harm<'_>| other.rule == harm.rule && other.visit.packet.is_reply == visit.packet.is_reply;
+            let is_alike =
+                |other: &&mut Harm<'_>| other.rule == harm.rule && other.visit.packet.is_reply == visit.packet.is_reply;
             match harms.iter_mut().find(is_alike) {
                 Some(known) if harm.is_sure && !known.is_sure => *known = harm,
                 Some(_) => {}
@@ -171,7 +193,8 @@ fn rewrite_in<'a>(context: &Context<'_>, visit: Visit<'a>, proof: Proof) -> Opti
 fn mark_in<'a>(context: &Context<'_>, visit: Visit<'a>) -> Option<Harm<'a>> {
     let rule = visit.prediction.marked.filter(|_| context.intent.is_outbound())?.to_string();
     let (before, after) = (visit.packet.marks.connection, visit.marks_after.connection);
-    let is_too_late = visit.packet.is_reply || visit.hook.point == HookPoint::Postrouting && visit.hook.priority >= AFTER_SNAT;
+    let is_too_late =
+        visit.packet.is_reply || visit.hook.point == HookPoint::Postrouting && visit.hook.priority >= AFTER_SNAT;
     let harmful = CUT_MARK | STALE_MARK;
     if before.masked(harmful) == Some(0) && after.masked(harmful) != Some(0) {
         Some(Harm { rule, effect: Effect::SetsMark, is_sure: after.value & harmful != 0, visit })
@@ -184,7 +207,14 @@ fn mark_in<'a>(context: &Context<'_>, visit: Visit<'a>) -> Option<Harm<'a>> {
 
 impl Harm<'_> {
     /// `None` if the evidence says that the model is wrong. A harm `is_general` if it surely hits the control too.
-    fn grade(&self, context: &Context<'_>, sample: &Sample<'_>, proof: Proof, is_general: bool, evidence: &Evidence) -> Option<Grade> {
+    fn grade(
+        &self,
+        context: &Context<'_>,
+        sample: &Sample<'_>,
+        proof: Proof,
+        is_general: bool,
+        evidence: &Evidence,
+    ) -> Option<Grade> {
         let has_a_port = context.request.target.is_some_and(|target| target.port.is_some());
         let is_the_target = sample.purpose == Purpose::Requested && has_a_port;
         let was_dialled = is_the_target && matches!(sample.dialler, Dialler::Proxy | Dialler::Process);
@@ -222,13 +252,19 @@ impl Harm<'_> {
             (false, None, Some(whose)) => format!("{whose}'s connection to"),
             (true, None, Some(whose)) => format!("the answer to {whose} from"),
         };
-        if sample.dialler == Dialler::Process && context.intent.is_outbound() && context.intent.translates && sample.target.is_ipv4() {
+        if sample.dialler == Dialler::Process
+            && context.intent.is_outbound()
+            && context.intent.translates
+            && sample.target.is_ipv4()
+        {
             what += " the alias of";
         }
         let priority = self.visit.hook.priority;
         let (verb, object, how) = match self.effect {
             Effect::Drops => ("drop", "", String::new()),
-            Effect::ClearsMark => ("clear", "twinat's conntrack mark on ", ", and answers without it are dropped".into()),
+            Effect::ClearsMark => {
+                ("clear", "twinat's conntrack mark on ", ", and answers without it are dropped".into())
+            }
             Effect::SetsMark => ("set", "a conntrack mark bit of twinat's on ", ", which cuts it".into()),
             Effect::Takes(Rewrite::Untrack) => ("take", "", " out of conntrack, and so out of NAT".into()),
             Effect::Takes(Rewrite::Redirect) => ("redirect", "", " to this host".into()),
@@ -249,7 +285,10 @@ impl Harm<'_> {
         let command = exemption::for_tunnel(context.intent, &self.visit);
         if hook.kind == ChainKind::Nat && stage.translates() && self.visit.table.owner.is_none() {
             let ours = nat_priority(hook.point);
-            return format!("{command}  # or give the chain a priority above {ours}, such as the standard {}", ours + 1);
+            return format!(
+                "{command}  # or give the chain a priority above {ours}, such as the standard {}",
+                ours + 1
+            );
         }
         command
     }

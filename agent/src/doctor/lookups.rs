@@ -58,7 +58,8 @@ fn samples<'a>(context: &Context<'a>, tunnel: &'a Link) -> Vec<Sample<'a>> {
     let addresses = ranges.map(|range| context.sample_address(range)).chain(parts);
     let typical = addresses.map(|real| ((real, typical_port(context, real)).into(), Purpose::Typical));
     let targets = requested_target(context).map(|target| (target, Purpose::Requested)).into_iter().chain(typical);
-    let mut samples: Vec<_> = targets.flat_map(|(target, purpose)| connections_to(context, target, purpose, tunnel)).collect();
+    let mut samples: Vec<_> =
+        targets.flat_map(|(target, purpose)| connections_to(context, target, purpose, tunnel)).collect();
     samples.retain(|sample| sample.purpose != Purpose::Optional);
 
     // The answers to each of the callers' ranges must find the tunnel too.
@@ -66,7 +67,9 @@ fn samples<'a>(context: &Context<'a>, tunnel: &'a Link) -> Vec<Sample<'a>> {
         let ranges = context.peer_ranges.iter().map(|&range| context.sample_address(range)).take(MAX_LOOKUPS);
         let parts = singled_out.filter(|address| context.peer_ranges.iter().any(|range| range.contains(address)));
         for caller in ranges.chain(parts.take(MAX_LOOKUPS)).filter_map(|address| context.caller_at(address)) {
-            let is_alike = |sample: &&Sample<'_>| sample.purpose == Purpose::Typical && sample.target.is_ipv6() == caller.1.is_ipv6();
+            let is_alike = |sample: &&Sample<'_>| {
+                sample.purpose == Purpose::Typical && sample.target.is_ipv6() == caller.1.is_ipv6()
+            };
             samples.extend(samples.iter().find(is_alike).map(|&sample| Sample { caller, ..sample }));
         }
     }
@@ -96,7 +99,9 @@ fn legs(context: &Context<'_>, firewalls: Option<&Firewalls>, sample: &Sample<'_
     let mut legs = Vec::new();
     let mut add = |query, goal| legs.push(Leg { query, goal });
     match sample.dialler {
-        Dialler::Process if !context.intent.is_outbound() => add(Query { mark: 0, ..request(real, None, None) }, Goal::Site),
+        Dialler::Process if !context.intent.is_outbound() => {
+            add(Query { mark: 0, ..request(real, None, None) }, Goal::Site)
+        }
         Dialler::Process => add(request(alias, None, None), Goal::Tunnel),
         Dialler::Proxy => {
             let (uid, mark) = match context.intent.proxy_senders().first() {
@@ -105,7 +110,10 @@ fn legs(context: &Context<'_>, firewalls: Option<&Firewalls>, sample: &Sample<'_
                 _ => (None, 0),
             };
             if alias != real {
-                add(Query { uid, mark, ..request(real, None, None) }, Goal::BeforeNat);
+                // A rule that changes the mark has the packet routed again, also ahead of NAT.
+                for mark in BTreeSet::from([mark, request_mark]) {
+                    add(Query { uid, mark, ..request(real, None, None) }, Goal::BeforeNat);
+                }
             }
             let source = (alias != real && context.is_own(caller)).then_some(caller);
             add(Query { uid, ..request(alias, source, None) }, Goal::Tunnel);
@@ -123,12 +131,18 @@ fn legs(context: &Context<'_>, firewalls: Option<&Firewalls>, sample: &Sample<'_
         }
     }
     // A range that is withheld from the tunnel is reported as such.
-    legs.retain(|leg| leg.goal != Goal::Tunnel || context.peer_ranges.iter().any(|range| range.contains(&leg.query.destination)));
+    legs.retain(|leg| {
+        leg.goal != Goal::Tunnel || context.peer_ranges.iter().any(|range| range.contains(&leg.query.destination))
+    });
     legs
 }
 
 fn has_host_route(context: &Context<'_>, address: IpAddr) -> bool {
-    context.policy.routes.iter().any(|listed| listed.route.destination == address.into() && listed.route.next_hop().is_some())
+    context
+        .policy
+        .routes
+        .iter()
+        .any(|listed| listed.route.destination == address.into() && listed.route.next_hop().is_some())
 }
 
 /// The packet marks that other programs' rules have given to the request and to the reply, by the time they are routed.
@@ -163,10 +177,18 @@ fn judge(context: &Context<'_>, sample: &Sample<'_>, Leg { mut query, goal }: Le
     };
     let is_requested = sample.purpose == Purpose::Requested;
     match (delivery, goal) {
-        (Some(Delivery::Broadcast), Goal::Site | Goal::BeforeNat) => return broadcast(context, query.destination, goal, is_requested),
-        (Some(Delivery::Via(hop)), Goal::Tunnel | Goal::Site) if context.host.is_tunnel(hop) == (goal == Goal::Tunnel) => return None,
+        (Some(Delivery::Broadcast), Goal::Site | Goal::BeforeNat) => {
+            return broadcast(context, query.destination, goal, is_requested);
+        }
+        (Some(Delivery::Via(hop)), Goal::Tunnel | Goal::Site)
+            if context.host.is_tunnel(hop) == (goal == Goal::Tunnel) =>
+        {
+            return None;
+        }
         (Some(Delivery::Local), Goal::Site) | (Some(_), Goal::BeforeNat) => return None,
-        (None, Goal::Site) if !is_requested && route.is_some_and(|route| closes_a_block(context, route)) => return None,
+        (None, Goal::Site) if !is_requested && route.is_some_and(|route| closes_a_block(context, route)) => {
+            return None;
+        }
         _ => {}
     }
 
@@ -189,24 +211,36 @@ fn judge(context: &Context<'_>, sample: &Sample<'_>, Leg { mut query, goal }: Le
 /// TCP refuses to connect to a broadcast address before any rule can translate it.
 fn broadcast(context: &Context<'_>, address: IpAddr, goal: Goal, is_requested: bool) -> Option<Fault> {
     let (callee, _) = context.callee_at(address)?;
-    let is_a_far_host = goal == Goal::BeforeNat && context.intent.site(callee).ranges().any(|range| is_host_of(range, address));
+    let is_a_far_host =
+        goal == Goal::BeforeNat && context.intent.site(callee).ranges().any(|range| is_host_of(range, address));
     let grade = if is_requested { Grade::Fail } else { is_a_far_host.then_some(Grade::Warn)? };
     let subnet = context.network.addresses.iter().find(|own| own.net.contains(&address));
-    let subnet = subnet.map_or("a subnet of this host".into(), |own| format!("{} on {}", own.net.trunc(), context.network.name_of(own.link)));
+    let subnet = subnet.map_or("a subnet of this host".into(), |own| {
+        format!("{} on {}", own.net.trunc(), context.network.name_of(own.link))
+    });
     let remedy = match goal {
         Goal::BeforeNat => format!("dial its alias {} instead", context.classifier.in_tunnel(callee, address)),
         _ => "choose the address of a host".into(),
     };
-    Some(Fault::new(grade, format!("{address} cannot be dialled, because it is the broadcast address of {subnet}"), remedy))
+    Some(Fault::new(
+        grade,
+        format!("{address} cannot be dialled, because it is the broadcast address of {subnet}"),
+        remedy,
+    ))
 }
 
 /// Some network plugins refuse a node's block of addresses, and route each address that is in use by itself.
 fn closes_a_block(context: &Context<'_>, block: &ListedRoute) -> bool {
     let is_inside = |listed: &ListedRoute| {
-        listed.route.next_hop().is_some() && listed.route.destination.prefix_len() == block.route.destination.max_prefix_len()
+        listed.route.next_hop().is_some()
+            && listed.route.destination.prefix_len() == block.route.destination.max_prefix_len()
             && block.route.destination.contains(&listed.route.destination)
     };
-    let is_a_part = context.intent.local().ranges().any(|range| range != block.route.destination && range.contains(&block.route.destination));
+    let is_a_part = context
+        .intent
+        .local()
+        .ranges()
+        .any(|range| range != block.route.destination && range.contains(&block.route.destination));
     is_a_part && context.policy.routes.iter().any(is_inside)
 }
 
@@ -217,33 +251,54 @@ fn affected_range(context: &Context<'_>, address: IpAddr, goal: Goal, decision: 
         Goal::Site => context.intent.local().ranges().collect(),
         Goal::BeforeNat => context.intent.callees().flat_map(Site::ranges).collect(),
     };
-    ranges.extend(decision.iter().flat_map(|found| [found.rule.to, found.route.map(|listed| listed.route.destination)]).flatten());
+    ranges.extend(
+        decision.iter().flat_map(|found| [found.rule.to, found.route.map(|listed| listed.route.destination)]).flatten(),
+    );
     ranges.into_iter().filter(|range| range.contains(&address)).max_by_key(IpNet::prefix_len).unwrap_or(address.into())
 }
 
 /// The rule or the route that is in the way, if one is, and the remedy.
-fn blame(context: &Context<'_>, sample: &Sample<'_>, range: IpNet, goal: Goal, decision: Option<Decision<'_>>) -> (Option<String>, String) {
+fn blame(
+    context: &Context<'_>,
+    sample: &Sample<'_>,
+    range: IpNet,
+    goal: Goal,
+    decision: Option<Decision<'_>>,
+) -> (Option<String>, String) {
     let ip = if range.addr().is_ipv6() { "ip -6" } else { "ip" };
     let route = decision.and_then(|decision| decision.route).filter(|listed| !listed.belongs_to(ROUTE_PROTOCOL));
     let route_text = route.map(|listed| listed.describe(context.network, shell_quoted));
-    if let Some(rule) = decision.map(|decision| decision.rule).filter(|rule| !rule.is_standard() && !rule.looks_up_main()) {
+    if let Some(rule) =
+        decision.map(|decision| decision.rule).filter(|rule| !rule.is_standard() && !rule.looks_up_main())
+    {
         let and_route = route_text.map(|route| format!(" and the route {route}")).unwrap_or_default();
         let remedy = format!("{ip} rule add priority {} to {range} lookup main", rule.priority.saturating_sub(1));
         return (Some(format!("the routing rule \"{rule}\"{and_route}")), remedy);
     }
     // A wider route, such as the default one, is not at fault for a route into the tunnel that is missing.
     let is_in_the_way = |listed: &ListedRoute| {
-        let is_ours_there = context.network.own_routes.iter().any(|own| own.next_hop().is_some() && own.destination.contains(&range));
-        goal != Goal::Tunnel || is_ours_there || listed.route.next_hop().is_none() || range.contains(&listed.route.destination)
+        let is_ours_there =
+            context.network.own_routes.iter().any(|own| own.next_hop().is_some() && own.destination.contains(&range));
+        goal != Goal::Tunnel
+            || is_ours_there
+            || listed.route.next_hop().is_none()
+            || range.contains(&listed.route.destination)
     };
     if let Some(route) = route_text.filter(|_| route.is_some_and(is_in_the_way)) {
         return (Some(format!("the route {route}")), format!("{ip} route delete {route}"));
     }
-    let own = context.network.addresses.iter().find(|own| own.net.addr() == sample.caller.1 && IpVersion::of(own.net.addr()) == IpVersion::V4);
+    let own = context
+        .network
+        .addresses
+        .iter()
+        .find(|own| own.net.addr() == sample.caller.1 && IpVersion::of(own.net.addr()) == IpVersion::V4);
     let remedy = match (goal, own) {
         (Goal::Tunnel, _) => missing_route_remedy(context, range, sample.tunnel),
         (Goal::BeforeNat, Some(own)) => {
-            format!("ip route add {range} dev {}  # or give this host a default route", shell_quoted(context.network.name_of(own.link)))
+            format!(
+                "ip route add {range} dev {}  # or give this host a default route",
+                shell_quoted(context.network.name_of(own.link))
+            )
         }
         (Goal::BeforeNat, None) => "give this host a default route".into(),
         (Goal::Site, _) => format!("add a route to {range}"),

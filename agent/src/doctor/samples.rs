@@ -68,7 +68,8 @@ pub struct Obstacle<'a> {
 
 /// The connection of `--target`, those to the addresses `in_use`, and one to each of the callees' ranges.
 pub fn connections<'a>(context: &'a Context<'_>, in_use: &[SocketAddr]) -> Vec<Sample<'a>> {
-    let mut targets: Vec<_> = requested_target(context).map(|target| (target, Purpose::Requested)).into_iter().collect();
+    let mut targets: Vec<_> =
+        requested_target(context).map(|target| (target, Purpose::Requested)).into_iter().collect();
     targets.extend(in_use.iter().map(|&target| (target, Purpose::InUse)));
     for class in context.intent.callees().flat_map(Site::classes_by_name) {
         let addresses = class.ranges.iter().take(MAX_RANGES).map(|&range| context.sample_address(range));
@@ -96,7 +97,12 @@ pub fn typical_port(context: &Context<'_>, real: IpAddr) -> u16 {
 }
 
 /// A connection from each kind of dialler. There is none in an IP version in which no caller has an address.
-pub fn connections_to<'a>(context: &Context<'_>, target: SocketAddr, purpose: Purpose, tunnel: &'a Link) -> Vec<Sample<'a>> {
+pub fn connections_to<'a>(
+    context: &Context<'_>,
+    target: SocketAddr,
+    purpose: Purpose,
+    tunnel: &'a Link,
+) -> Vec<Sample<'a>> {
     let version = IpVersion::of(target.ip());
     let (Some((callee, _)), Some(any_host)) = (context.callee_at(target.ip()), any_caller(context, version)) else {
         return Vec::new();
@@ -134,9 +140,10 @@ fn any_caller(context: &Context<'_>, version: IpVersion) -> Option<(SiteId, IpAd
         context.has_host_routes() && is_single && route.next_hop().is_some_and(|hop| context.host.is_tunnel(hop))
     });
     let known = host_routes.filter_map(|&Route { destination, .. }| context.caller_at(destination.addr()));
-    let in_ranges = context.intent.callers().flat_map(|site| {
-        site.ranges_of(version).take(1).map(|range| (site.id, context.sample_address(range)))
-    });
+    let in_ranges = context
+        .intent
+        .callers()
+        .flat_map(|site| site.ranges_of(version).take(1).map(|range| (site.id, context.sample_address(range))));
     // Over a single tunnel, IPv6 leaves from the tunnel's own address.
     let in_tunnel = context.intent.callers().filter(|_| !context.has_replicas());
     let in_tunnel = in_tunnel.map(|site| (site.id, context.sample_address(context.intent.transfer_network.into())));
@@ -181,8 +188,10 @@ impl<'a> Sample<'a> {
         let (tunnel, uplink) = (Some(self.tunnel), self.uplink(context));
         let in_tunnel = self.in_tunnel(context);
         let routed_source = context.look_up(&Query::to(self.target.ip())).ok().and_then(|lookup| lookup.source);
-        let from_this_host =
-            Addresses { source: (routed_source.unwrap_or(self.caller.1), CLIENT_PORT).into(), destination: self.target };
+        let from_this_host = Addresses {
+            source: (routed_source.unwrap_or(self.caller.1), CLIENT_PORT).into(),
+            destination: self.target,
+        };
         let to_alias = Addresses { source: (self.caller.1, CLIENT_PORT).into(), ..in_tunnel };
         match self.dialler {
             Dialler::Proxy => {

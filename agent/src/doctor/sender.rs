@@ -29,7 +29,10 @@ pub fn from<'a>(context: &Context<'_>, host: IpAddr, faults: impl Iterator<Item 
     let destinations = intent.callees().flat_map(|callee| intent.ranges_in_tunnel(callee));
     let destinations = few(destinations.filter(|range| IpVersion::of(range.addr()) == IpVersion::of(real)));
     if destinations.is_empty() {
-        findings.fail(format!("the {} has no range in the IP version of {host}", context.callees()), "give the host's other address");
+        findings.fail(
+            format!("the {} has no range in the IP version of {host}", context.callees()),
+            "give the host's other address",
+        );
     }
     findings.extend(faults.cloned());
     let alias = context.classifier.in_tunnel(site, real);

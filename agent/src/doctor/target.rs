@@ -54,11 +54,11 @@ pub struct Hop {
     pub destination: Target,
 }
 
-/// An outcome, with its evidence and its remedy.
+/// An outcome, with its evidence and its remedies.
 struct Diagnosis {
     outcome: Outcome,
     detail: String,
-    remedy: String,
+    remedies: Vec<String>,
 }
 
 /// What is known of a connection once it has been tried.
@@ -81,13 +81,13 @@ pub struct Attempt<'a> {
 }
 
 /// Why nothing was sent.
-pub struct NotTried {
+pub(super) struct NotTried {
     pub journey: Option<Journey>,
     pub findings: Findings,
 }
 
 /// A caller's end dials as its proxy would. A callee's end dials the real address, as its masquerade would.
-pub fn attempt<'a>(
+pub(super) fn attempt<'a>(
     context: &'a Context<'a>,
     table: &mut TableClient,
     firewalls: &Firewalls,
@@ -97,7 +97,8 @@ pub fn attempt<'a>(
     let Some((callee, real)) = context.callee_at(target.address) else {
         let name = context.callees();
         let flags = few(context.intent.callees().map(|site| site.range_flags()));
-        let detail = format!("not translated: {} is in none of the {name}'s ranges, so it is not dialled", target.address);
+        let detail =
+            format!("not translated: {} is in none of the {name}'s ranges, so it is not dialled", target.address);
         let remedy = format!("if it is a {name} host, add its range to {flags} on both ends");
         let (journey, findings) = conclude(Diagnosis::new(Outcome::NotTranslated, detail, remedy), Vec::new());
         return Err(NotTried { journey: Some(journey), findings }.into());
@@ -109,7 +110,11 @@ pub fn attempt<'a>(
     };
     let dialer = Dialer::open(dialled, context.intent.proxy_senders()).map_err(|error| {
         let mut findings = Findings::default();
-        let remedy = if target.port.is_none() { "give a TCP port, or run doctor with CAP_NET_RAW" } else { "run doctor as root" };
+        let remedy = if target.port.is_none() {
+            "give a TCP port, or run doctor with CAP_NET_RAW"
+        } else {
+            "run doctor as root"
+        };
         findings.fail(format!("cannot open a socket to {dialled}: {error}"), remedy);
         NotTried { journey: None, findings }
     })?;
@@ -136,10 +141,10 @@ fn trace(context: &Context<'_>, firewalls: &Firewalls, target: Target) -> Option
     trace.finish(IpVersion::of(target.address))
 }
 
-fn conclude(Diagnosis { outcome, detail, remedy }: Diagnosis, hops: Vec<Hop>) -> (Journey, Findings) {
+fn conclude(Diagnosis { outcome, detail, remedies }: Diagnosis, hops: Vec<Hop>) -> (Journey, Findings) {
     let mut findings = Findings::ok(&detail);
     if outcome != Outcome::Connected {
-        findings.fail(detail, remedy);
+        remedies.into_iter().for_each(|remedy| findings.fail(&detail, remedy));
     }
     let width = hops.iter().map(|hop| hop.at.len()).max().unwrap_or(0);
     for Hop { at, source, destination } in &hops {
@@ -157,7 +162,7 @@ impl From<Error> for Box<NotTried> {
 
 impl Diagnosis {
     fn new(outcome: Outcome, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Diagnosis { outcome, detail: detail.into(), remedy: remedy.into() }
+        Diagnosis { outcome, detail: detail.into(), remedies: vec![remedy.into()] }
     }
 }
 
@@ -166,17 +171,17 @@ impl Attempt<'_> {
         self.dial.result.is_ok() && self.misdirected_to().is_none()
     }
 
-    /// `culprit` is what the other checks have found in this connection's way.
-    pub fn report(&self, culprit: Option<&Fault>, evidence: &Evidence) -> (Journey, Findings) {
+    /// `culprits` are what the other checks have found in this connection's way.
+    pub fn report(&self, culprits: &[&Fault], evidence: &Evidence) -> (Journey, Findings) {
         let elsewhere = self.misdirected_to().map(|actual| {
             let detail = format!("not translated: it went to {actual}, not to {}", self.expected);
             Diagnosis::new(Outcome::NotTranslated, detail, SEE_NAT)
         });
         let stopped_here = || self.context.intent.is_outbound().then(|| self.stopped_at_this_end()).flatten();
         let mut diagnosis = elsewhere.or_else(stopped_here).unwrap_or_else(|| self.answer(evidence));
-        if let Some(culprit) = culprit.filter(|_| diagnosis.outcome != Outcome::Connected) {
+        if let Some(culprit) = culprits.first().filter(|_| diagnosis.outcome != Outcome::Connected) {
             diagnosis.detail += &format!("; {}", culprit.detail);
-            diagnosis.remedy = culprit.remedy.clone();
+            diagnosis.remedies = culprits.iter().map(|culprit| culprit.remedy.clone()).collect();
         }
         let hops = self.hops(diagnosis.outcome);
         conclude(diagnosis, hops)
@@ -185,7 +190,8 @@ impl Attempt<'_> {
     /// Where another program's NAT has sent the connection. A callee may pass it on to another host, as kube-proxy does.
     fn misdirected_to(&self) -> Option<Target> {
         let actual = Target::from(self.dial.flow?.reply.source);
-        let matters = if self.context.intent.is_outbound() { self.has_table } else { self.context.is_own(actual.address) };
+        let matters =
+            if self.context.intent.is_outbound() { self.has_table } else { self.context.is_own(actual.address) };
         (matters && actual != self.expected).then_some(actual)
     }
 
@@ -249,7 +255,9 @@ impl Attempt<'_> {
                 format!("it was not tracked, and reached the {site}'s own {dialled}"),
                 "see the check foreign-nat",
             ),
-            _ if let Some(Loss::Outgoing(place)) = &self.loss => dropped(&format!("it is stopped {place}"), "see the check firewall"),
+            _ if let Some(Loss::Outgoing(place)) = &self.loss => {
+                dropped(&format!("it is stopped {place}"), "see the check firewall")
+            }
             // Only a timeout proves a drop: without events, a refused connection leaves no entry either, and without
             // the table nothing may be tracked at all.
             _ if self.has_table && self.error_kind() == Some(ErrorKind::TimedOut) => {
@@ -263,7 +271,11 @@ impl Attempt<'_> {
     fn answer(&self, evidence: &Evidence) -> Diagnosis {
         let real = self.real.address;
         let Err(error) = &self.dial.result else {
-            let detail = if self.real.port.is_some() { format!("connected to {}", self.real) } else { format!("{real} answers a ping") };
+            let detail = if self.real.port.is_some() {
+                format!("connected to {}", self.real)
+            } else {
+                format!("{real} answers a ping")
+            };
             return Diagnosis::new(Outcome::Connected, detail, "");
         };
         let sent = if self.expected.address == real { "sent" } else { "translated and sent" };
@@ -278,11 +290,15 @@ impl Attempt<'_> {
                 "check the port, and that the service runs",
             ),
             _ if self.dial.source.is_none() => {
-                Diagnosis::new(Outcome::NoRoute, format!("no route: {error}"), format!("add a route to {real}"))
+                Diagnosis::new(Outcome::NoRoute, format!("no route to {real}"), format!("add a route to {real}"))
             }
             ErrorKind::TimedOut => {
                 let timeout = self.context.request.timeout;
-                Diagnosis::new(Outcome::NoAnswer, format!("{sent}, but nothing comes back within {timeout:?}"), look_further)
+                Diagnosis::new(
+                    Outcome::NoAnswer,
+                    format!("{sent}, but nothing comes back within {timeout:?}"),
+                    look_further,
+                )
             }
             _ => {
                 Diagnosis::new(Outcome::Unreachable, format!("{sent}, but an error comes back: {error}"), look_further)
@@ -297,8 +313,12 @@ impl Attempt<'_> {
         let ask_there = format!("run `twinat doctor --target {}` at the {callee} end", self.real);
         match (evidence.canary_near(real), self.device) {
             _ if !self.context.intent.is_outbound() => host_is_up,
-            (Some((_, _, peer::Outcome::Answered)), _) => format!("the tunnel works, so {host_is_up}; then {ask_there}"),
-            (_, Some(tunnel)) => format!("{}; then {ask_there}", vpn::advice(self.context, tunnel, self.expected.address)),
+            (Some((_, _, peer::Outcome::Answered)), _) => {
+                format!("the tunnel works, so {host_is_up}; then {ask_there}")
+            }
+            (_, Some(tunnel)) => {
+                format!("{}; then {ask_there}", vpn::advice(self.context, tunnel, self.expected.address))
+            }
             (_, None) => ask_there,
         }
     }

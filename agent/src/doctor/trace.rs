@@ -8,7 +8,8 @@ use std::time::SystemTime;
 
 use twinat_netlink::nft::HookPoint::{Input, Output, Postrouting, Prerouting};
 use twinat_netlink::nft::{
-    Chain, ChainKind, CounterName, DevicePattern, Field, Hook, HookPoint, IpVersion, Nftables, Ownership, RepairMode, Rule, Step, Table,
+    Chain, ChainKind, CounterName, DevicePattern, Field, Hook, HookPoint, IpVersion, Nftables, Ownership, RepairMode,
+    Rule, Step, Table,
 };
 
 use super::context::Context;
@@ -59,7 +60,11 @@ impl<'a> Trace<'a> {
     pub fn start(context: &'a Context<'a>, firewalls: &'a Firewalls, port: u16) -> Option<Self> {
         let own = rules::desired(context.intent, &RuleInputs::default());
         // The guard's chains run one step after the table's.
-        let own = own.chains.iter().filter_map(|chain| chain.hook).flat_map(|hook| [hook, Hook { priority: hook.priority + 1, ..hook }]);
+        let own = own
+            .chains
+            .iter()
+            .filter_map(|chain| chain.hook)
+            .flat_map(|hook| [hook, Hook { priority: hook.priority + 1, ..hook }]);
         let hooks: Vec<_> = firewalls.base_chains().map(|(_, _, hook)| hook).chain(own).collect();
         let ways = [[Output, Postrouting], [Prerouting, Input]]
             .map(|points| points.into_iter().flat_map(|point| checkpoints(point, &hooks)).collect::<Vec<_>>());
@@ -75,7 +80,8 @@ impl<'a> Trace<'a> {
         }
         let devices = context.intent.tunnels.iter().map(|tunnel| (tunnel.clone(), INTO_TUNNEL));
         for (device, counter) in devices.chain([(DevicePattern::loopback(), TO_THIS_HOST)]) {
-            let rule = Rule(vec![Step::Port(Field::Source, port), Step::OutputDevice(device), Step::Count(name(counter))]);
+            let rule =
+                Rule(vec![Step::Port(Field::Source, port), Step::OutputDevice(device), Step::Count(name(counter))]);
             table.chains[ways[0].len() - 1].rules.push(rule);
         }
         table.counters.extend([INTO_TUNNEL, TO_THIS_HOST].map(name));
@@ -90,7 +96,8 @@ impl<'a> Trace<'a> {
         let counts = self.nftables.counters(&self.table.name).ok()?;
         let count = |counter: CounterName| counts.get(&counter).copied().unwrap_or(0);
         let [outgoing, incoming] = self.ways.each_ref().map(|way| {
-            let stretch = way.array_windows().find(|[before, after]| count(after.counter()) < count(before.counter()))?;
+            let stretch =
+                way.array_windows().find(|[before, after]| count(after.counter()) < count(before.counter()))?;
             Some(self.describe(stretch, version))
         });
         if let Some(place) = outgoing {
@@ -116,7 +123,9 @@ impl<'a> Trace<'a> {
         let chains = few(chains.map(|(table, chain, _)| format!("the chain {chain} in the {table}")));
         let culprit = match (self.own_reason(), chains.is_empty()) {
             (Some(reason), true) => format!("twinat's rules, as {}", reason.name()),
-            (Some(reason), false) => format!("twinat's rules, as {}, which may be the doing of {chains}", reason.name()),
+            (Some(reason), false) => {
+                format!("twinat's rules, as {}, which may be the doing of {chains}", reason.name())
+            }
             (None, true) => "twinat's rules or by conntrack".into(),
             (None, false) => chains,
         };

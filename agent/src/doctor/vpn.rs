@@ -12,7 +12,7 @@ use crate::text::few;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Vpn {
     /// OpenVPN on a tun device. Its server picks the client by the packet's address.
-    RoutedOpenVpn,
+    OpenVpnTun,
     WireGuard,
     /// Any other, and OpenVPN on a tap device, which needs no routes of its own.
     Other,
@@ -26,8 +26,10 @@ pub fn looks_like_a_tunnel(link: &Link) -> bool {
 pub fn advice(context: &Context<'_>, tunnel: &Link, destination: impl Display) -> String {
     let device = &tunnel.name;
     match Vpn::behind(tunnel) {
-        Vpn::RoutedOpenVpn => {
-            format!("check that OpenVPN's client is connected and has an iroute for {destination} (`twinat plan -o openvpn`)")
+        Vpn::OpenVpnTun => {
+            format!(
+                "check that OpenVPN's client is connected and has an iroute for {destination} (`twinat plan -o openvpn`)"
+            )
         }
         Vpn::WireGuard => format!(
             "check that `wg show {}` has a recent handshake, and that AllowedIPs holds {destination} here and {} at the {} end",
@@ -47,8 +49,8 @@ impl Vpn {
             _ if link.uses_arp => Vpn::Other,
             Some("wireguard") => Vpn::WireGuard,
             Some("tun") if link.name.starts_with("wg") || has_control_socket => Vpn::WireGuard,
-            Some("tun") if link.name.starts_with("tun") => Vpn::RoutedOpenVpn,
-            Some("ovpn" | "ovpn-dco") => Vpn::RoutedOpenVpn,
+            Some("tun") if link.name.starts_with("tun") => Vpn::OpenVpnTun,
+            Some("ovpn" | "ovpn-dco") => Vpn::OpenVpnTun,
             _ => Vpn::Other,
         }
     }

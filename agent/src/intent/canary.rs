@@ -77,7 +77,11 @@ impl Host<'_> {
             let best = candidates.min_by_key(|address| self.intent.is_tunnel(self.network.name_of(address.link)))?;
             Some(best.net.addr())
         };
-        IpVersion::ALL.into_iter().filter(|&version| self.intent.local().has_version(version)).filter_map(address_of).collect()
+        IpVersion::ALL
+            .into_iter()
+            .filter(|&version| self.intent.local().has_version(version))
+            .filter_map(address_of)
+            .collect()
     }
 
     /// `None` if the address does not cross the tunnel as one of this range.

@@ -45,7 +45,8 @@ impl Echo {
     pub fn request(self) -> Vec<u8> {
         let kind = if self.ipv6 { ICMPV6_ECHO_REQUEST } else { ICMP_ECHO_REQUEST };
         let mut bytes =
-            [&[kind, 0, 0, 0][..], &self.id.to_be_bytes(), &self.sequence.to_be_bytes(), &self.nonce.to_be_bytes()].concat();
+            [&[kind, 0, 0, 0][..], &self.id.to_be_bytes(), &self.sequence.to_be_bytes(), &self.nonce.to_be_bytes()]
+                .concat();
         // The kernel fills in the checksum itself, except for IPv4 on a raw socket.
         let checksum = internet_checksum::checksum(&bytes);
         bytes[2..4].copy_from_slice(&checksum);

@@ -22,7 +22,7 @@ use super::session::{MAX_DATAGRAMS, OwnState, Session, SessionReport, SessionSta
 use super::socket::{DatagramSocket, Received};
 use super::timing::SILENCE;
 use super::wire::{CanaryNews, MAX_BYTES, Probe, Reply, nonce};
-use crate::intent::{Host, Intent, Probing, RouteChoice};
+use crate::intent::{AddressSet, Host, Intent, Probing, RouteChoice};
 use crate::status::{LearnedReport, PeerState};
 
 pub(super) struct InboundSession {
@@ -38,8 +38,10 @@ pub(super) struct InboundSession {
     tunnels: BTreeMap<LinkIndex, String>,
     canaries: Option<Listener>,
     canary_news: CanaryNews,
-    /// When an agent's probe last came.
-    probed_at: Option<Instant>,
+    /// The peer's addresses as they appear in the tunnel.
+    caller_addresses: AddressSet,
+    /// When an agent's probe or canary last came.
+    heard_at: Option<Instant>,
     /// The agent that last said that its canaries are lost, and when it did.
     loss: Option<(IpAddr, Instant)>,
     reachability: ReachabilityTracker,
@@ -63,7 +65,8 @@ impl InboundSession {
             tunnels: BTreeMap::new(),
             canaries: None,
             canary_news: CanaryNews::None,
-            probed_at: None,
+            caller_addresses: intent.ranges_in_tunnel(intent.site(peer)).collect(),
+            heard_at: None,
             loss: None,
             reachability: ReachabilityTracker::new(&intent.site(peer).name, now),
         }
@@ -84,21 +87,23 @@ impl InboundSession {
         for socket in &self.sockets {
             for _ in 0..MAX_DATAGRAMS {
                 let Some(Received { bytes, envelope, .. }) = socket.receive(&mut buffer) else { break };
-                let Some(probe) = Probe::parse(bytes).filter(|_| self.tunnels.contains_key(&envelope.link)) else { continue };
+                let Some(probe) = Probe::parse(bytes).filter(|_| self.tunnels.contains_key(&envelope.link)) else {
+                    continue;
+                };
                 if let Some(hold) = &mut self.hold {
                     hold.note_probe(envelope.remote.ip(), self.responder.was_compared_by(&probe), now);
                 }
                 // The probes of a command have no sequence number, and do not go on.
                 if probe.sequence > 0 {
-                    self.probed_at = Some(now);
+                    self.heard_at = Some(now);
                     self.loss.take_if(|(address, _)| *address == envelope.remote.ip());
                 }
                 if probe.canaries == CanaryNews::Lost {
                     self.loss = Some((envelope.remote.ip(), now));
                 }
                 if probe.canaries != CanaryNews::None {
-self.canary_news = probe.canaries;
-}
+                    self.canary_news = probe.canaries;
+                }
                 let reply = self.responder.answer(envelope.remote.ip(), envelope.link, probe, own.fault, now);
                 _ = socket.send(&Reply { answers_canaries, ..reply }.encode(), envelope);
             }
@@ -108,9 +113,9 @@ self.canary_news = probe.canaries;
     /// A callee may not open connections, so it knows only what the callers' probes tell it.
     fn evidence(&self, now: Instant) -> Evidence {
         let is_recent = |at: &Instant| now < *at + SILENCE;
-        match (self.probed_at, self.loss.map(|(_, at)| at).filter(is_recent)) {
+        match (self.heard_at, self.loss.map(|(_, at)| at).filter(is_recent)) {
             (_, Some(since)) => Evidence::Broken { cause: "its agent says that its canaries are lost".into(), since },
-            (Some(at), None) if is_recent(&at) => Evidence::Working("its probes arrive".into()),
+            (Some(at), None) if is_recent(&at) => Evidence::Working("its agent is heard".into()),
             (Some(_), None) => Evidence::Doubtful("its agent's probes have stopped".into()),
             (None, None) => Evidence::None,
         }
@@ -127,10 +132,11 @@ impl Session for InboundSession {
             self.canaries = listen_for_canaries(probing);
         }
         if probing.addresses != self.probing.addresses {
-            self.probed_at = None;
+            self.heard_at = None;
             self.reachability = ReachabilityTracker::new(&intent.site(self.peer).name, now);
         }
         self.probing = probing.clone();
+        self.caller_addresses = intent.ranges_in_tunnel(intent.site(self.peer)).collect();
         self.responder.reconfigure(intent.clone());
         self.own_pools = intent.local().pools().collect();
         Ok(())
@@ -146,14 +152,16 @@ impl Session for InboundSession {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        let optional = [self.hold.as_ref().and_then(Hold::deadline), self.canaries.as_ref().and_then(Listener::deadline)];
+        let optional =
+            [self.hold.as_ref().and_then(Hold::deadline), self.canaries.as_ref().and_then(Listener::deadline)];
         optional.into_iter().chain([self.responder.deadline(), self.reachability.deadline()]).flatten().min()
     }
 
     fn poll(&mut self, own: OwnState<'_>, _: &mut dyn FnMut(LinkIndex) -> Option<u64>, now: Instant) {
         self.answer_probes(own, now);
-        if let Some(canaries) = &mut self.canaries {
-            canaries.poll(now);
+        let sources = self.canaries.as_mut().map(|canaries| canaries.poll(now)).unwrap_or_default();
+        if sources.into_iter().any(|source| self.caller_addresses.contains(source)) {
+            self.heard_at = Some(now);
         }
         self.reachability.update(self.evidence(now), now);
         self.responder.expire(now);
@@ -192,7 +200,12 @@ impl Session for InboundSession {
         let learned = self.responder.learned().into_iter().filter_map(|(address, hop)| {
             Some(LearnedReport { address, device: self.tunnels.get(&hop.link)?.clone(), next_hop: hop.gateway })
         });
-        SessionReport { agents: self.responder.report().peers, reachability: vec![self.reachability.report()], paths: Vec::new(), learned: learned.collect() }
+        SessionReport {
+            agents: self.responder.report().peers,
+            reachability: vec![self.reachability.report()],
+            paths: Vec::new(),
+            learned: learned.collect(),
+        }
     }
 }
 
@@ -208,7 +221,9 @@ fn listen(port: u16) -> Result<Vec<DatagramSocket>, Error> {
 /// The rules work without canaries, so a port that is taken is no error.
 fn listen_for_canaries(&Probing { port, canary, .. }: &Probing) -> Option<Listener> {
     let warn = |cause: &std::io::Error| {
-        warn!("no canary is answered: cannot listen on TCP port {port}: {cause}; free it, or give both ends another --probe-port")
+        warn!(
+            "no canary is answered: cannot listen on TCP port {port}: {cause}; free it, or give both ends another --probe-port"
+        )
     };
     canary.then(|| Listener::open(port).inspect_err(warn).ok())?
 }

@@ -277,7 +277,12 @@ impl Session for OutboundSession {
 
     fn report(&self, now: Instant) -> SessionReport {
         let reachability = Reachability { canary_hop_limit: self.canaries.hop_limit(), ..self.reachability.report() };
-        SessionReport { agents: self.prober.report(now).peers, reachability: vec![reachability], paths: self.selector.report(), learned: Vec::new() }
+        SessionReport {
+            agents: self.prober.report(now).peers,
+            reachability: vec![reachability],
+            paths: self.selector.report(),
+            learned: Vec::new(),
+        }
     }
 }
 

@@ -224,7 +224,8 @@ impl Prober {
         if let Some(reason) = unready.as_ref().filter(|_| was_ready) {
             warn!("the {} end at {address} is unready, and says: {reason}", site.name);
         }
-        remote.last_reply = Some(LastReply { at: now, replica: reply.replica, unready, answers_canaries: reply.answers_canaries });
+        remote.last_reply =
+            Some(LastReply { at: now, replica: reply.replica, unready, answers_canaries: reply.answers_canaries });
 
         if remote.plan.as_ref().is_some_and(|(theirs, _)| theirs.id == reply.plan) {
             remote.fetch = None;
@@ -280,7 +281,8 @@ impl Prober {
             recent.filter(may_be_in_use).filter_map(|remote| Some(&remote.plan.as_ref()?.1))
         };
         // If only one replica can be in use and one is answering, the silent ones have been replaced by it.
-        let silent_ones_are_gone = !self.peer().any_replica_may_be_in_use() && comparisons_within(SILENCE).next().is_some();
+        let silent_ones_are_gone =
+            !self.peer().any_replica_may_be_in_use() && comparisons_within(SILENCE).next().is_some();
         let comparisons = comparisons_within(if silent_ones_are_gone { SILENCE } else { PLAN_LIFETIME });
         let inherited = self.inherited.iter().filter(|&&(_, until)| now < until).map(|(aliases, _)| aliases);
         let lists = comparisons.map(|comparison| &comparison.unsafe_aliases).chain(inherited);

@@ -66,7 +66,8 @@ pub fn ask_peer(host: &Host<'_>, peer: SiteId, known: &[IpAddr], canary_missed: 
 fn await_reply(sockets: &[DatagramSocket], nonce: u64, deadline: Instant) -> Option<Answer> {
     let mut buffer = [0; MAX_BYTES];
     while let Some(remaining) = deadline.checked_duration_since(Instant::now()) {
-        let mut descriptors: Vec<_> = sockets.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
+        let mut descriptors: Vec<_> =
+            sockets.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
         _ = ppoll(&mut descriptors, Some(remaining.into()), None);
         for socket in sockets {
             if let Some(Received { bytes, hop_limit, .. }) = socket.receive(&mut buffer)

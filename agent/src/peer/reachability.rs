@@ -18,7 +18,10 @@ pub(super) enum Evidence {
     Working(String),
     /// Something is wrong, and may be over in a moment.
     Doubtful(String),
-    Broken { cause: String, since: Instant },
+    Broken {
+        cause: String,
+        since: Instant,
+    },
 }
 
 pub(super) struct ReachabilityTracker {

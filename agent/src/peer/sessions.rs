@@ -120,7 +120,9 @@ impl Sessions {
 
     pub fn report(&self, now: Instant) -> SessionReport {
         let mut all = SessionReport::default();
-        for SessionReport { agents, reachability, paths, learned } in self.by_peer.values().map(|session| session.report(now)) {
+        for SessionReport { agents, reachability, paths, learned } in
+            self.by_peer.values().map(|session| session.report(now))
+        {
             all.agents.extend(agents);
             all.reachability.extend(reachability);
             all.paths.extend(paths);

@@ -457,7 +457,15 @@ fn sample_probe() -> Probe {
 fn sample_reply() -> Reply {
     let page =
         Page { total: 1, offset: 0, pairs: vec![Pair { alias: net("242.0.0.0/24"), real: net("10.250.9.0/24") }] };
-    Reply { nonce: 1, plan: PlanId(5), translates: true, replica: 6, unready: Some("no".into()), page: Some(page), answers_canaries: false }
+    Reply {
+        nonce: 1,
+        plan: PlanId(5),
+        translates: true,
+        replica: 6,
+        unready: Some("no".into()),
+        page: Some(page),
+        answers_canaries: false,
+    }
 }
 
 fn ip(text: &str) -> IpAddr {

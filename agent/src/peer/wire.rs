@@ -173,7 +173,12 @@ impl Probe {
 impl Reply {
     /// The reason and the page are cut to their limits.
     pub fn encode(&self) -> Vec<u8> {
-        let flags = [(TRANSLATES, self.translates), (UNREADY, self.unready.is_some()), (HAS_PAGE, self.page.is_some()), (ANSWERS_CANARIES, self.answers_canaries)];
+        let flags = [
+            (TRANSLATES, self.translates),
+            (UNREADY, self.unready.is_some()),
+            (HAS_PAGE, self.page.is_some()),
+            (ANSWERS_CANARIES, self.answers_canaries),
+        ];
         let mut out = header(REPLY, &flags, self.nonce, self.plan);
         out.extend(self.replica.to_be_bytes());
         if let Some(reason) = &self.unready {
@@ -198,7 +203,15 @@ impl Reply {
             let is_full = pairs.len() == PAGE.min(total.checked_sub(offset)? as usize);
             (is_full && total as usize <= MAX_RANGES).then_some(Page { total, offset, pairs })
         })?;
-        Some(Reply { nonce, plan, translates: has(TRANSLATES), replica, unready, page, answers_canaries: has(ANSWERS_CANARIES) })
+        Some(Reply {
+            nonce,
+            plan,
+            translates: has(TRANSLATES),
+            replica,
+            unready,
+            page,
+            answers_canaries: has(ANSWERS_CANARIES),
+        })
     }
 }
 

@@ -103,7 +103,7 @@ fn a_closed_pipe_ends_a_command_quietly() {
 #[test]
 fn bad_arguments_are_refused_with_the_form_that_is_wanted() {
     for (args, words) in [
-        (["doctor", "--target=10.250.9.1"], "10.250.9.1:10250"),
+        (["doctor", "--target=10.250.9.1:https"], "10.250.9.1:10250"),
         (["doctor", "--target=node:443"], "an IP address"),
         (["flows", "--address=10.0.0.1:443"], "no port"),
         (["flows", "--class=nodes"], "shoot-nodes"),

@@ -45,6 +45,12 @@ fn the_openvpn_lines_route_the_far_side() {
         at_shoot.lines().filter(|line| line.starts_with("iroute")).collect::<Vec<_>>(),
         ["iroute 241.0.0.0 255.0.0.0"]
     );
+    for (devices, has_iroutes) in
+        [("--topology ha", false), ("--tunnel tap0", false), ("--topology ha --path tun0", true)]
+    {
+        let text = plan(&format!("{USUAL} --side seed {devices} -o openvpn"), &[], None).text();
+        assert_eq!(text.contains("\niroute"), has_iroutes, "{devices}: {text}");
+    }
 }
 
 #[test]

@@ -25,7 +25,12 @@ fn agent_missing_elsewhere_or_with_a_bad_reload() {
 
     let builder = seed.agent().config_file().listen(socket_address("0.0.0.0", 9999));
     let agent = builder.clone().start();
-    doctor_with(&seed.agent(), &[]).assert("agent", "warn", &["an agent runs in this namespace", "--agent"]);
+    doctor(&seed, &[]).assert("agent", "ok", &[]);
+    doctor(&seed, &["--agent", "127.0.0.1:9470"]).assert(
+        "agent",
+        "warn",
+        &["an agent runs in this namespace", "--agent"],
+    );
     doctor(&seed, &["--agent", "127.0.0.1:9999"]).assert("agent", "ok", &[]);
     doctor_with(&builder, &[]).assert("agent", "ok", &[]);
     doctor(&seed.cluster, &["--agent", "10.100.23.42:9999"]).assert("agent", "warn", &["another network namespace"]);

@@ -46,11 +46,7 @@ fn drops_at_the_seed_end_are_named_too() {
         seed.run(&format!("iptables-legacy {rule}"));
         seed.proxy().assert_unreachable(NODE);
         let diagnosis = doctor(seed, &["--target", TARGET, "--timeout=200ms"]);
-        diagnosis.assert(
-            "target",
-            "fail",
-            &[if rule.contains("INPUT") { "nothing comes back" } else { "dropped at this end" }],
-        );
+        diagnosis.assert("target", "fail", &["dropped at this end", words]);
         diagnosis.assert("firewall", "fail", &[words]).apply_remedy("firewall", seed);
         seed.proxy().assert_reaches_shoot(NODE);
     }
@@ -145,7 +141,7 @@ fn its_verdict_on_nftables_rules_is_the_kernels() {
 fn a_drop_that_depends_on_more_than_it_can_tell_is_a_warning() {
     let bench = Bench::new();
     bench.shoot.run("iptables-legacy -A FORWARD -j LOG");
-    bench.shoot.run("iptables-legacy -A FORWARD -m mark --mark 5 -j DROP");
+    bench.shoot.run("iptables-legacy -A FORWARD -m limit --limit 1/s -j DROP");
     doctor_with(&bench.shoot.agent(), &[]).assert("firewall", "warn", &["rule 2 of the chain FORWARD", "may drop"]);
 }
 

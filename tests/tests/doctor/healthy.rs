@@ -42,7 +42,7 @@ fn it_changes_nothing_and_runs_no_other_program() {
         let state = || {
             let legacy = end.run("cat /proc/net/ip_tables_names /proc/net/ip6_tables_names");
             let rules = (end.run("nft list tables"), end.twinat_table());
-            (end.nft_generation(), rules, end.routes(), legacy, end.run("sysctl -a -r forward|rp_filter"))
+            (end.nft_generation(), (rules, end.routes(), legacy, end.run("sysctl -a -r forward|rp_filter")))
         };
         let agent = end.agent().envs([("PATH", "/nowhere")]);
         let before = state();
@@ -51,8 +51,12 @@ fn it_changes_nothing_and_runs_no_other_program() {
 
         agent.once().success();
         let before = state();
-        assert_eq!(doctor_with(&agent, &["--target", TARGET, "--timeout=50ms"]).named("warn"), ["agent", "peer"]);
+        assert_eq!(doctor_with(&agent, &[]).named("warn"), ["agent", "peer"]);
         assert_eq!(state(), before);
+
+        // The trace of a connection that fails takes a transaction, and leaves nothing.
+        assert_eq!(doctor_with(&agent, &["--target", TARGET, "--timeout=50ms"]).named("warn"), ["agent", "peer"]);
+        assert_eq!(state().1, before.1);
     }
 }
 

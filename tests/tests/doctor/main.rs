@@ -1,9 +1,15 @@
 //! `twinat doctor`: each test plants one fault, and doctor names it.
 
+mod bundle;
 mod checks;
+mod evidence;
 mod firewall;
 mod foreign_nat;
+mod forwarded;
 mod healthy;
+mod manual;
+mod random;
+mod routing;
 mod target;
 
 use serde_json::Value;
@@ -32,6 +38,7 @@ fn healthy(builder: LabBuilder) -> (Lab, Agents) {
     let lab = builder.build();
     let agents = lab.start_agents_with(|agent| agent.set("path-misses", 20));
     agents.seeds.iter().chain(&agents.shoots).for_each(|agent| agent.wait_for_peer("agree"));
+    agents.seeds.iter().for_each(Agent::wait_for_canaries);
     (lab, agents)
 }
 
@@ -72,10 +79,12 @@ impl Diagnosis {
         self
     }
 
-    /// This check fails, and no other.
+    /// This check fails, and no other but `canary`, which fails whenever the path is broken.
     #[track_caller]
     fn assert_only_failure(&self, name: &str, words: &[&str]) -> &Self {
-        assert_eq!(self.assert(name, "fail", words).named("fail"), [name], "{:#}", self.0);
+        let mut failed = self.assert(name, "fail", words).named("fail");
+        failed.retain(|&other| other != "canary" || name == "canary");
+        assert_eq!(failed, [name], "{:#}", self.0);
         self
     }
 
@@ -83,6 +92,12 @@ impl Diagnosis {
     fn assert_healthy(&self) -> &Self {
         assert_eq!(self.named("ok").len(), self.checks().len(), "{:#}", self.0);
         self
+    }
+
+    #[track_caller]
+    fn assert_outcome(&self, outcome: &str, words: &[&str]) -> &Self {
+        assert_eq!(self.0["target"]["outcome"], outcome, "{:#}", self.0);
+        self.assert("target", if outcome == "connected" { "ok" } else { "fail" }, words)
     }
 
     /// Pastes the check's remedy into a shell.

@@ -36,12 +36,15 @@ fn settings_keep_their_rules() {
     printed_for_each_end(&["-o nft"], |_, text| text.to_owned()).assert_as_released("rules.txt");
 }
 
-/// OpenVPN may be given further options. Those that the release printed must stay exactly as they were.
+/// OpenVPN may be given further options. Those that the release printed must stay exactly as they were. For a tap
+/// device, on which OpenVPN refuses them, the iroutes are now commented out.
 fn released_lines(format: &str, text: &str) -> String {
     const RELEASED_OPTIONS: [&str; 3] = ["max-routes-per-client ", "iroute ", "iroute-ipv6 "];
     let is_held =
         |line: &&str| format != "-o openvpn" || RELEASED_OPTIONS.iter().any(|option| line.starts_with(option));
-    without_comments(&text.lines().filter(is_held).collect::<Vec<_>>().join("\n"))
+    without_comments(
+        &text.lines().map(|line| line.trim_start_matches(';')).filter(is_held).collect::<Vec<_>>().join("\n"),
+    )
 }
 
 /// `normalize` gets the format and the text.

@@ -157,10 +157,12 @@ fn assert_converged(world: &World) {
 
     let state = world.plane.state();
     let moved = read_back(state.table.as_ref(), intent).inputs.moved;
-    let table = rules::desired(intent, &rules::RuleInputs { refused, moved, ..Default::default() });
+    let host = Host::new(intent, &state.network, &[]);
+    let inputs = rules::RuleInputs { refused, moved, host: rules::HostInputs::of(&host), ..Default::default() };
+    let table = rules::desired(intent, &inputs);
     assert_eq!(state.table.as_ref(), Some(&table));
     let choices = intent.peers.keys().map(|&peer| (peer, choice.clone())).collect();
-    let routes = routes::desired(&Host::new(intent, &state.network, &[]), &choices).routes;
+    let routes = routes::desired(&host, &choices).routes;
     assert_eq!(state.network.own_routes.iter().copied().collect::<BTreeSet<_>>(), routes);
     assert!(
         state.flows.iter().all(|flow| translates_as(&table, flow)),

@@ -92,7 +92,8 @@ impl Firewalls {
             let fresh = way[0].before.marks;
             marks = Marks { connection: marks.connection.with(OWN_MARKS, fresh.connection), ..fresh };
             for &stage in way {
-                let mut chains: Vec<_> = self.base_chains().filter(|&(table, _, hook)| stage.meets(table, hook)).collect();
+                let mut chains: Vec<_> =
+                    self.base_chains().filter(|&(table, _, hook)| stage.meets(table, hook)).collect();
                 chains.sort_by_key(|&(_, _, hook)| (running_order(hook), hook.priority));
                 for (table, chain, hook) in chains {
                     let packet = Packet { marks, ..stage.seen_by(hook) };
@@ -105,13 +106,14 @@ impl Firewalls {
         visits
     }
 
-    /// At a callee, a rule that surely drops a canary at the hooks which only this host's own traffic meets.
-    pub fn rule_against_canaries(&self, host: &Host<'_>) -> Option<String> {
+    /// At a callee, the chains that surely drop a canary, at the hooks which only this host's own traffic meets.
+    pub fn chains_against_canaries<'a>(&'a self, host: &Host<'a>) -> Vec<Visit<'a>> {
         let intent = host.intent;
         let mut stages = Vec::new();
-        for (site, peer) in intent.peers() {
+        for (site, peer) in intent.peers().filter(|(_, peer)| peer.probing.canary) {
             for own in host.canary_addresses() {
-                let range = intent.ranges_in_tunnel(site).find(|range| IpVersion::of(range.addr()) == IpVersion::of(own));
+                let range =
+                    intent.ranges_in_tunnel(site).find(|range| IpVersion::of(range.addr()) == IpVersion::of(own));
                 let caller = address_at(range.unwrap_or(intent.transfer_network.into()), 1);
                 let (source, destination) = ((caller, CLIENT_PORT).into(), (own, peer.probing.port).into());
                 let canary = Addresses { source, destination };
@@ -122,8 +124,7 @@ impl Firewalls {
             }
         }
         stages.iter_mut().for_each(|stage| stage.edit(|packet| packet.translated = true));
-        let visits = self.follow(&stages);
-        visits.iter().find(|visit| visit.surely_drops()).and_then(|visit| Some(visit.prediction.dropped?.to_string()))
+        self.follow(&stages).into_iter().filter(Visit::surely_drops).collect()
     }
 }
 
@@ -188,7 +189,9 @@ impl<'a> Stage<'a> {
     fn meets(&self, table: &Table, hook: Hook) -> bool {
         let is_first = !self.before.is_reply && self.before.full_length.is_none();
         let is_too_late = self.translates() && hook.priority > nat_priority(self.point);
-        table.sees(IpVersion::of(self.before.source.ip())) && hook.point == self.point && (hook.kind == ChainKind::Filter || is_first && !is_too_late)
+        table.sees(IpVersion::of(self.before.source.ip()))
+            && hook.point == self.point
+            && (hook.kind == ChainKind::Filter || is_first && !is_too_late)
     }
 
     fn seen_by(&self, hook: Hook) -> Packet<'a> {

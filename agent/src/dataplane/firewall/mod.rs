@@ -14,7 +14,7 @@ mod walk;
 
 pub use journey::{Addresses, CLIENT_PORT, Firewalls, Stage, Visit, running_order};
 pub use marks::Bits;
-pub use model::{Action, Rewrite, Table};
+pub use model::{Rewrite, Table};
 pub use netmap::{NETMAP_REMEDY, Netmap, netmaps};
 pub use packet::Packet;
 pub use read::read_netmaps;

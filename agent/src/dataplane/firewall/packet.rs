@@ -105,7 +105,9 @@ impl Packet<'_> {
             Property::XtState => word(state | flag(self.translated, XT_DNAT)),
             Property::Status => word(flag(is_established, SEEN_REPLY_AND_CONFIRMED) | flag(self.translated, DST_NAT)),
             Property::Direction => vec![self.is_reply.into()],
-            Property::Mark(kind) => word(self.marks.get(kind).masked(mask.try_into().map_or(u32::MAX, u32::from_ne_bytes))?),
+            Property::Mark(kind) => {
+                word(self.marks.get(kind).masked(mask.try_into().map_or(u32::MAX, u32::from_ne_bytes))?)
+            }
             Property::Length => word(self.length().into()),
             Property::BigEndianLength => u32::from(self.length()).to_be_bytes().into(),
         })

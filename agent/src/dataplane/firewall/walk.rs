@@ -64,7 +64,8 @@ impl<'a> Walk<'a, '_> {
             self.packet.marks = marks;
             return prediction;
         }
-        let Some(chain) = self.table.chains.get(name).filter(|_| depth < MAX_DEPTH && self.seen.len() < MAX_WALKS) else {
+        let Some(chain) = self.table.chains.get(name).filter(|_| depth < MAX_DEPTH && self.seen.len() < MAX_WALKS)
+        else {
             return Prediction { passes: true, returns: true, ..Prediction::default() };
         };
         let mut prediction = Prediction::default();

@@ -6,9 +6,9 @@ use twinat_netlink::nft::{
     Chain, DevicePattern, Field, IpVersion, Rule, SampleSet, SetKind, SetName, Step, Table, TcpFlags, WordTest,
 };
 
-use super::drops::{Answer, sample_sets};
+use super::drops::sample_sets;
 use super::inputs::RuleInputs;
-use super::names::{ChainId, counter_name, table_name};
+use super::names::{Answer, ChainId, counter_name, table_name};
 use super::sets::SetId;
 use crate::intent::{AddressSet, Intent};
 use crate::status::DropReason;

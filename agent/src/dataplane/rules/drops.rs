@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use twinat_netlink::nft::{Addresses, IpVersion, SampleSet, Step};
+use twinat_netlink::nft::{Addresses, IpVersion, SampleSet};
 
 use super::names::name;
 use crate::status::DropReason;
@@ -13,24 +13,6 @@ use crate::status::DropReason;
 /// The most pairs of a sender and a target in one set.
 const SAMPLE_SIZE: u32 = 32;
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// How a dropped packet's sender is answered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Answer {
-    Nothing,
-    Reset,
-    Prohibit,
-}
-
-impl Answer {
-    pub fn verdict(self) -> Step {
-        match self {
-            Answer::Nothing => Step::Drop,
-            Answer::Reset => Step::Reset,
-            Answer::Prohibit => Step::Prohibit,
-        }
-    }
-}
 
 /// The sets that sample the drops for a reason, each with the addresses that it takes.
 pub fn sample_sets(reason: DropReason) -> impl Iterator<Item = (SampleSet, Addresses)> {

@@ -7,7 +7,7 @@ use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{IpVersion, TcpFlags};
 
-use super::builder::{Builder, drop_as, reset_as, goto, in_set, rare_flags, translate};
+use super::builder::{Builder, drop_as, goto, in_set, rare_flags, reset_as, translate};
 use super::canary;
 use super::names::ChainId;
 use super::sets::{SetId, counts_each_mapping};
@@ -76,7 +76,10 @@ fn forward_only_from_callers(table: &mut Builder<'_>) {
         let to_this_site = in_set(intent, Destination, SetId::Ranges(intent.local, version));
         table.add(ChainId::TunnelDnat, [to_this_site, goto(ChainId::Routed)]);
         for site in intent.callers() {
-            table.add(ChainId::Routed, [in_set(intent, Source, SetId::Ranges(site.id, version)), goto(ChainId::Admitted)]);
+            table.add(
+                ChainId::Routed,
+                [in_set(intent, Source, SetId::Ranges(site.id, version)), goto(ChainId::Admitted)],
+            );
         }
     }
     table.add(ChainId::TunnelDnat, [drop_as(FromTunnel)]);

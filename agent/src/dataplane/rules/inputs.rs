@@ -34,6 +34,10 @@ pub struct HostInputs {
 
 impl HostInputs {
     pub fn of(host: &Host<'_>) -> Self {
-        HostInputs { own_alias: host.alias_for_other_sources(), shared_ranges: host.shared_ranges(), canary_addresses: host.canary_addresses() }
+        HostInputs {
+            own_alias: host.alias_for_other_sources(),
+            shared_ranges: host.shared_ranges(),
+            canary_addresses: host.canary_addresses(),
+        }
     }
 }

@@ -3,9 +3,8 @@
 
 use std::str::FromStr;
 
-use twinat_netlink::nft::{ChainKind, ChainName, CounterName, Hook, HookPoint, InvalidName, SetName, TableName};
+use twinat_netlink::nft::{ChainKind, ChainName, CounterName, Hook, HookPoint, InvalidName, SetName, Step, TableName};
 
-use super::drops::Answer;
 use crate::status::DropReason;
 
 /// The first NAT chain to translate a connection decides, so twinat's run just ahead of the standard -100 and 100.
@@ -18,6 +17,24 @@ const BEFORE_DNAT: i32 = -150;
 const FILTER_PRIORITY: i32 = 0;
 /// Sees the addresses that go on the wire.
 pub const AFTER_SNAT: i32 = 110;
+
+/// How a dropped packet's sender is answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Answer {
+    Nothing,
+    Reset,
+    Prohibit,
+}
+
+impl Answer {
+    pub fn verdict(self) -> Step {
+        match self {
+            Answer::Nothing => Step::Drop,
+            Answer::Reset => Step::Reset,
+            Answer::Prohibit => Step::Prohibit,
+        }
+    }
+}
 
 /// Every chain that the table can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{CtState, IpVersion, Sender, Step, TcpFlags};
 
-use super::builder::{Builder, TCP, drop_as, prohibit_as, reset_as, goto, in_set, jump, rare_flags, translate};
+use super::builder::{Builder, TCP, drop_as, goto, in_set, jump, prohibit_as, rare_flags, reset_as, translate};
 use super::canary;
 use super::names::{ChainId, proxy_ports};
 use super::sets::SetId;

@@ -170,7 +170,8 @@ impl Attempt {
     /// Takes the next ICMP error that has come, if any, and tells whether it says "time exceeded".
     fn has_expired(&self) -> Option<bool> {
         let mut control = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
-        let message = recvmsg::<()>(self.socket.as_raw_fd(), &mut [], Some(&mut control), MsgFlags::MSG_ERRQUEUE).ok()?;
+        let message =
+            recvmsg::<()>(self.socket.as_raw_fd(), &mut [], Some(&mut control), MsgFlags::MSG_ERRQUEUE).ok()?;
         message.cmsgs().ok()?.find_map(|control| match control {
             ControlMessageOwned::Ipv4RecvErr(error, _) => Some(error.ee_type == ICMP_TIME_EXCEEDED),
             ControlMessageOwned::Ipv6RecvErr(error, _) => Some(error.ee_type == ICMPV6_TIME_EXCEEDED),

@@ -59,11 +59,13 @@ impl Listener {
         self.connections.front().map(|connection| connection.deadline)
     }
 
-    /// It does a bounded amount of work, so that a flood cannot delay a repair.
-    pub fn poll(&mut self, now: Instant) {
+    /// It does a bounded amount of work, so that a flood cannot delay a repair. Returns the new connections' sources.
+    pub fn poll(&mut self, now: Instant) -> Vec<IpAddr> {
+        let mut sources = Vec::new();
         self.connections.retain_mut(|connection| now < connection.deadline && connection.echo().is_some());
         for listener in &self.sockets {
-            for (socket, _) in std::iter::from_fn(|| listener.accept().ok()).take(MAX_CONNECTIONS) {
+            for (socket, source) in std::iter::from_fn(|| listener.accept().ok()).take(MAX_CONNECTIONS) {
+                sources.extend(source.as_socket().map(|source| source.ip()));
                 if socket.set_nonblocking(true).and_then(|()| socket.send_with_flags(GREETING, MSG_NOSIGNAL)).is_err() {
                     continue;
                 }
@@ -73,6 +75,7 @@ impl Listener {
                 self.connections.push_back(Connection { socket, echoed: 0, deadline: now + LIFETIME });
             }
         }
+        sources
     }
 }
 

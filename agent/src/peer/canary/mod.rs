@@ -10,7 +10,7 @@ mod listener;
 mod sender;
 mod watch;
 
-pub use attempt::{Attempt, Canary, Outcome};
 pub(super) use attempt::hop_limit_after;
+pub use attempt::{Attempt, Canary, Outcome};
 pub(super) use listener::Listener;
 pub(super) use sender::CanarySender;

@@ -62,9 +62,17 @@ impl CanarySender {
 
     /// Sends the canaries that are due. None goes to an alias that is `refused`, and none at all unless this end
     /// `is_ready`: without its rules, a canary would reach this site's own host.
-    pub fn send(&mut self, intent: &Intent, news: Option<&AgentNews<'_>>, refused: &[Ipv4Net], is_ready: bool, now: Instant) {
+    pub fn send(
+        &mut self,
+        intent: &Intent,
+        news: Option<&AgentNews<'_>>,
+        refused: &[Ipv4Net],
+        is_ready: bool,
+        now: Instant,
+    ) {
         let peer = &intent.peers[&self.peer];
-        let is_refused = |address| matches!(address, IpAddr::V4(alias) if refused.iter().any(|net| net.contains(&alias)));
+        let is_refused =
+            |address| matches!(address, IpAddr::V4(alias) if refused.iter().any(|net| net.contains(&alias)));
         for (target, is_full_sized) in self.watch.poll(news, |target| is_ready && !is_refused(target.in_tunnel), now) {
             let canary = Canary {
                 destination: SocketAddr::new(target.real, peer.probing.port),
@@ -96,7 +104,9 @@ impl CanarySender {
         }
         let working = few(self.watch.working().map(|target| target.routed));
         match news {
-            Some(AgentNews { unready: Some(reason), .. }) => Evidence::Doubtful(format!("its agent is unready, and says: {reason}")),
+            Some(AgentNews { unready: Some(reason), .. }) => {
+                Evidence::Doubtful(format!("its agent is unready, and says: {reason}"))
+            }
             Some(_) if working.is_empty() => Evidence::Working("its agent answers probes".into()),
             Some(_) => Evidence::Working(format!("canaries to {working} are answered")),
             None if self.watch.is_active() => Evidence::Working("its agent is silent, but no canary is lost".into()),

@@ -15,7 +15,7 @@ const IDLE_TIME: Duration = Duration::from_secs(30);
 const CHANGES: u32 = 1000;
 const BETWEEN_CHANGES: Duration = Duration::from_millis(10);
 
-/// CPU and memory of idle agents. They have real tunnels, so they send probes, answer them and check their paths.
+/// CPU and memory of idle agents. They have real tunnels, so they send probes and canaries, answer them, and check their paths.
 pub fn usage(group: &mut Group) {
     let labs = [Lab::builder().build(), Lab::builder().ha().build()];
     let [plain, ha] = labs.each_ref().map(Lab::start_agents);

@@ -67,7 +67,8 @@ impl<'a> Edits<'a> {
         dynamic_sets(desired).for_each(|(name, add)| self.dynamic_set(name, add, table));
         desired.chains.iter().for_each(|chain| self.chain(chain, table));
 
-        let desired_sets = || desired.sets.iter().map(|set| &set.name).chain(dynamic_sets(desired).map(|(name, _)| name));
+        let desired_sets =
+            || desired.sets.iter().map(|set| &set.name).chain(dynamic_sets(desired).map(|(name, _)| name));
         for name in table.sets.keys().filter(|name| !desired_sets().any(|set| set.as_c_str() == name.as_c_str())) {
             self.note(ObjectKind::Set, format!("the set {name:?} does not belong"));
             self.deletions.push(Op::DeleteSet(name));

@@ -8,7 +8,9 @@ use nix::libc::{self, IFNAMSIZ};
 
 use super::device::DevicePattern;
 use super::interval::Interval;
-use super::model::{Addresses, CtState, Field, FlagTest, Header, IpVersion, Rate, RateUnit, Rule, Sender, Step, WordTest};
+use super::model::{
+    Addresses, CtState, Field, FlagTest, Header, IpVersion, Rate, RateUnit, Rule, Sender, Step, WordTest,
+};
 use super::name::{ChainName, SetName};
 use crate::ffi::Value::{Bytes, Name, U8, U32, U64};
 use crate::ffi::{Attributes, Expression, Value};

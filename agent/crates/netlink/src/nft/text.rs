@@ -4,8 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use super::interval::Interval;
 use super::model::{
-    Addresses, SampleSet, Chain, ChainKind, CtState, Field, Header, Hook, HookPoint, IpVersion, Rate, RateUnit, Rule, Sender, Set, SetKind,
-    Step, Table, TcpFlags, WordTest,
+    Addresses, Chain, ChainKind, CtState, Field, Header, Hook, HookPoint, IpVersion, Rate, RateUnit, Rule, SampleSet,
+    Sender, Set, SetKind, Step, Table, TcpFlags, WordTest,
 };
 
 /// A script for `nft -f` that replaces the table in one transaction.

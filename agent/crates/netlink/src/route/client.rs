@@ -14,9 +14,9 @@ use rtnetlink::packet_route::route::{RouteAttribute, RouteFlags, RouteHeader, Ro
 
 use rtnetlink::packet_route::rule::RuleHeader;
 
-use super::policy::{Delivery, Lookup, Policy, Query, parse_rule};
 use super::model::{Link, LinkIndex, Network, NextHop, Route, RouteKind};
 use super::parse::{ListedRoute, parse_address, parse_link, parse_route};
+use super::policy::{Delivery, Lookup, Policy, Query, parse_rule};
 use crate::error::{Error, is_errno};
 use crate::message::emit;
 use crate::socket::Socket;

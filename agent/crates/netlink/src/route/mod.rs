@@ -7,5 +7,5 @@ mod policy;
 
 pub use client::Rtnl;
 pub use model::{Address, Link, LinkIndex, Network, NextHop, Route, RouteKind};
-pub use policy::{Decision, Delivery, Lookup, Policy, PolicyRule, Query};
 pub use parse::{ListedRoute, parse_address, parse_link, parse_route};
+pub use policy::{Decision, Delivery, Lookup, Policy, PolicyRule, Query};

@@ -162,19 +162,20 @@ impl PolicyRule {
 
     fn suppresses(&self, listed: &ListedRoute) -> bool {
         let length = listed.route.destination.prefix_len().into();
-        let suppresses = |attribute: &RuleAttribute| {
-            matches!(*attribute, RuleAttribute::SuppressPrefixLen(limit) if (length..u32::MAX).contains(&limit))
-        };
+        let suppresses = |attribute: &RuleAttribute| matches!(*attribute, RuleAttribute::SuppressPrefixLen(limit) if (length..u32::MAX).contains(&limit));
         listed.route.next_hop().is_some() && self.attributes.iter().any(suppresses)
     }
 
     fn mark(&self) -> u32 {
-        let marks = |attribute: &RuleAttribute| if let RuleAttribute::FwMark(mark) = *attribute { Some(mark) } else { None };
+        let marks =
+            |attribute: &RuleAttribute| if let RuleAttribute::FwMark(mark) = *attribute { Some(mark) } else { None };
         self.attributes.iter().find_map(marks).unwrap_or(0)
     }
 
     fn goto(&self) -> Option<u32> {
-        self.attributes.iter().find_map(|attribute| if let RuleAttribute::Goto(to) = *attribute { Some(to) } else { None })
+        self.attributes
+            .iter()
+            .find_map(|attribute| if let RuleAttribute::Goto(to) = *attribute { Some(to) } else { None })
     }
 }
 
@@ -193,7 +194,9 @@ impl fmt::Display for PolicyRule {
                 RuleAttribute::IpProtocol(protocol) => write!(f, " ipproto {}", u8::from(*protocol))?,
                 RuleAttribute::SourcePortRange(range) => write!(f, " sport {}-{}", range.start, range.end)?,
                 RuleAttribute::DestinationPortRange(range) => write!(f, " dport {}-{}", range.start, range.end)?,
-                RuleAttribute::SuppressPrefixLen(limit @ ..u32::MAX) => write!(f, " suppress_prefixlength {limit}")?,
+                RuleAttribute::SuppressPrefixLen(limit) if *limit != u32::MAX => {
+                    write!(f, " suppress_prefixlength {limit}")?
+                }
                 _ => {}
             }
         }

@@ -79,7 +79,14 @@ struct Program<'a> {
 
 /// A rule that only counts or logs gives none, and a verdict map gives many.
 pub fn rules(number: usize, expressions: Attrs<'_>, sets: &BTreeMap<String, Set>) -> Vec<Rule> {
-    let mut program = Program { number, sets, registers: BTreeMap::new(), words: BTreeMap::new(), tests: Vec::new(), rules: Vec::new() };
+    let mut program = Program {
+        number,
+        sets,
+        registers: BTreeMap::new(),
+        words: BTreeMap::new(),
+        tests: Vec::new(),
+        rules: Vec::new(),
+    };
     for (_, expression) in expressions.iter() {
         let [name, data] = [EXPR_NAME, EXPR_DATA].map(|kind| expression.get(kind).unwrap_or_default());
         program.step(&c_text(name.0), data);
@@ -118,7 +125,8 @@ impl Program<'_> {
                 let source =
                     self.held(number(BITWISE_SREG)).filter(|(_, former_mask)| only_masks && former_mask.is_empty());
                 let operands = word(value(BITWISE_MASK)).zip(word(value(BITWISE_XOR)));
-                let computed = self.word(number(BITWISE_SREG)).zip(operands).filter(|_| number(BITWISE_OP).unwrap_or(0) == 0);
+                let computed =
+                    self.word(number(BITWISE_SREG)).zip(operands).filter(|_| number(BITWISE_OP).unwrap_or(0) == 0);
                 // After anything but a first mask, no test of the register is understood.
                 self.load(number(BITWISE_DREG), None);
                 self.store(number(BITWISE_DREG), computed.map(|(held, (and, xor))| held.and_xor(and, xor)));
@@ -156,7 +164,8 @@ impl Program<'_> {
             }
             "reject" => self.end(Some(Action::Drop)),
             "nat" if number(NAT_TYPE) == Some(libc::NFT_NAT_SNAT as u32) => {
-                let address = self.word(number(NAT_ADDRESS_REG)).map(|held| Ipv4Addr::from(held.constant.to_ne_bytes()));
+                let address =
+                    self.word(number(NAT_ADDRESS_REG)).map(|held| Ipv4Addr::from(held.constant.to_ne_bytes()));
                 self.end(Some(Action::Rewrite(Rewrite::Source(address))))
             }
             "nat" => self.end(Some(Action::Rewrite(Rewrite::Destination))),

@@ -122,7 +122,9 @@ impl Extension<'_> {
         let [_, shift, mode] = if self.revision == 2 { self.bytes(12)? } else { [0, 0, self.bytes::<1>(12)?[0]] };
         let (kind, value) = match mode {
             SET => (MarkKind::Connection, MarkValue { from_packet: 0, from_connection: !connection, constant }),
-            SAVE => (MarkKind::Connection, MarkValue { from_packet: packet, from_connection: !connection, constant: 0 }),
+            SAVE => {
+                (MarkKind::Connection, MarkValue { from_packet: packet, from_connection: !connection, constant: 0 })
+            }
             _ => (MarkKind::Packet, MarkValue { from_packet: !packet, from_connection: connection, constant: 0 }),
         };
         Some(Action::SetMark(kind, Some(value).filter(|_| shift == 0)))
