@@ -1,5 +1,6 @@
 //! The released binary beside the present one. `make test-upgrade` builds it, and names it in `LAB_RELEASED`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
@@ -145,6 +146,13 @@ fn a_rollout_that_removes_the_rules_in_between_breaks_connections() {
     }
 }
 
+/// The ids of the conntrack entries of the open connections to `target`.
+fn entries_at_the_shoot_ends(lab: &Lab, target: &str) -> BTreeSet<String> {
+    let line = format!("conntrack -L -o id -p tcp --state ESTABLISHED --reply-src {target} --dport {ECHO_PORT}");
+    let listing: String = lab.shoots().iter().map(|end| end.run(&line)).collect();
+    listing.split_whitespace().filter(|word| word.starts_with("id=")).map(String::from).collect()
+}
+
 /// Takes each side first through an upgrade and a rollback, under open connections and a stream of new ones.
 fn upgrade_and_roll_back(builder: &LabBuilder, targets: &[&str]) {
     for lock_mode in ["auto", "off"] {
@@ -152,16 +160,24 @@ fn upgrade_and_roll_back(builder: &LabBuilder, targets: &[&str]) {
         let mut deployment = Deployment::start(&lab, Released, lock_mode);
         let loads = [Load::tcp(lab.seed().proxy(), "10.250.9.1"), Load::udp(lab.seed().proxy(), "10.96.0.1")];
         let (mut busy, mut idle) = (Vec::new(), Vec::new());
+        let mut shoot_is_rolled_back = false;
 
         for [first, second] in [[Side::Seed, Side::Shoot], [Side::Shoot, Side::Seed]] {
             for (side, version) in [(first, Present), (second, Present), (first, Released), (second, Released)] {
                 busy.extend(deployment.connect(targets).into_iter().map(Pulse::start));
                 idle.extend(deployment.connect(targets));
+                let entries = entries_at_the_shoot_ends(&lab, targets[0]);
                 deployment.roll_out(side, version, |_| loads.iter().for_each(Load::wait_for_progress));
+                if side == Side::Shoot {
+                    shoot_is_rolled_back = matches!(version, Released);
+                }
 
+                assert!(!entries.is_empty() && entries.is_subset(&entries_at_the_shoot_ends(&lab, targets[0])));
                 busy.iter().for_each(Pulse::assert_alive);
                 idle.iter().for_each(Connection::assert_alive);
-                for (end, agent) in &deployment.agents {
+                // The release knows no canaries, and deletes the entries that the last ones have left.
+                let has_no_cause = |end: &End| end.side() == Side::Seed || !shoot_is_rolled_back;
+                for (end, agent) in deployment.agents.iter().filter(|(end, _)| has_no_cause(end)) {
                     let deleted = agent.metrics().count("conntrack_deleted_total", &[]);
                     assert_eq!(deleted, 0, "{} deleted connections after {side:?} moved to {version:?}", end.name());
                 }
