@@ -6,6 +6,7 @@ pub mod config;
 mod daemon;
 mod dataplane;
 mod doctor;
+mod fetch;
 pub mod input;
 pub mod intent;
 mod kube;

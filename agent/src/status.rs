@@ -242,6 +242,24 @@ pub enum DropReason {
     RateLimit,
 }
 
+/// What is wrong between this end and a peer, for an Event or a condition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PeerFault {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// A mismatch of the plans, or else a peer that is lost.
+pub fn peer_fault(peer: &PeerReport, reachability: &[Reachability]) -> Option<PeerFault> {
+    if peer.state == PeerState::Mismatch || !peer.refused.is_empty() {
+        let example = peer.peers.iter().flat_map(|end| &end.conflicts).next().map(|conflict| format!(": {conflict}"));
+        let message = format!("the two ends map addresses differently{}", example.unwrap_or_default());
+        return Some(PeerFault { reason: "PlanMismatch", message });
+    }
+    let Reachability { peer, detail, .. } = reachability.iter().find(|row| row.is_lost())?;
+    Some(PeerFault { reason: "PeerLost", message: format!("the {peer} end is unreachable: {detail}") })
+}
+
 impl PlanReport {
     pub fn new(plan: &Plan) -> Self {
         PlanReport {

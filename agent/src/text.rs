@@ -16,6 +16,22 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// Escapes the text, and cuts it to this many bytes.
+pub fn shortened(text: &str, max_bytes: usize) -> String {
+    let mut text = escape(text).into_owned();
+    if text.len() > max_bytes {
+        text.replace_range(text.floor_char_boundary(max_bytes - "...".len()).., "...");
+    }
+    text
+}
+
+/// Tells texts apart, the same way in every release. It is no protection against forgery.
+pub fn digest(text: &str) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(text.as_bytes());
+    crc.sum()
+}
+
 /// The first few items, and how many more there are.
 pub fn few(items: impl IntoIterator<Item = impl Display>) -> String {
     let mut items = items.into_iter();

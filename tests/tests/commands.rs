@@ -51,6 +51,21 @@ fn once_leaves_working_rules_behind() {
 }
 
 #[test]
+fn wait_needs_no_capability_and_ends_only_with_the_rules_in_force() {
+    let line =
+        |flags: &str| format!("setpriv --inh-caps=-all --bounding-set=-all {} wait {flags}", twinat_binary().display());
+    for end in [Side::Seed, Side::Shoot].map(|side| Bare::new(side, &Networks::overlapping())) {
+        let waiting = end.spawn(&line(""));
+        end.try_run(&line("--timeout=1s")).assert_fails(1, &["not in force after 1s"]);
+        assert_eq!(waiting.exit_status(), None);
+        end.agent().once().success();
+        assert!(waiting.wait().success());
+        end.twinat(["cleanup"]).success();
+        end.try_run(&line("--timeout=1s")).assert_fails(1, &["not in force"]);
+    }
+}
+
+#[test]
 fn once_leaves_no_refusal_that_nothing_would_lift() {
     let seed = Bare::seed();
     seed.agent().once().success();

@@ -6,11 +6,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueHint;
-use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
 use hyper::body::Bytes;
-use hyper::header::HOST;
-use hyper::{Request, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
+use hyper::{StatusCode, Uri};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -21,8 +18,6 @@ use crate::kube::node::api::{NodeStatus, PodName, PodStatus};
 use crate::status::Status;
 
 pub const DEFAULT_PORT: u16 = 9470;
-/// Room for a plan with the most ranges that it may have.
-const MAX_BYTES: usize = 64 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 /// How much of a refusal's text is shown.
 const MAX_EXCERPT: usize = 300;
@@ -119,21 +114,9 @@ impl AgentUrl {
         path: &str,
     ) -> Result<Bytes, Error> {
         let stranger = |cause: &dyn fmt::Display| Error::Stranger(self.clone(), cause.to_string());
-        let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await;
-        let (mut sender, connection) = handshake.map_err(|cause| stranger(&cause))?;
-        tokio::spawn(connection);
-
-        let request = Request::get(format!("{}{path}", self.prefix)).header(HOST, self.authority());
-        let request = request.body(Empty::<Bytes>::new()).map_err(|cause| stranger(&cause))?;
-        let (head, body) = sender.send_request(request).await.map_err(|cause| stranger(&cause))?.into_parts();
-        let body = match Limited::new(body, MAX_BYTES).collect().await {
-            Ok(body) => body.to_bytes(),
-            Err(cause) if cause.is::<LengthLimitError>() => {
-                return Err(stranger(&format_args!("its answer is larger than {} MiB", MAX_BYTES >> 20)));
-            }
-            Err(cause) => return Err(stranger(&cause)),
-        };
-        match head.status {
+        let answer = crate::fetch::get(stream, &self.authority(), &format!("{}{path}", self.prefix)).await;
+        let (status, body) = answer.map_err(|cause| stranger(&cause))?;
+        match status {
             StatusCode::OK => Ok(body),
             StatusCode::NOT_FOUND if path.contains('?') => {
                 Err(Error::Refused(self.clone(), excerpt(&String::from_utf8_lossy(&body))))

@@ -55,7 +55,7 @@ fn add_file(builder: &mut LandscapeBuilder, path: &Path) {
     }
 }
 
-fn read(path: &Path) -> Result<String, ReadError> {
+pub fn read(path: &Path) -> Result<String, ReadError> {
     if is_stdin(path) {
         return read_text(io::stdin().lock(), MAX_FILE_BYTES);
     }

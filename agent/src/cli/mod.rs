@@ -1,11 +1,15 @@
 //! The command line: one file per command.
 
+mod arguments;
 mod check;
 mod cleanup;
 mod client;
 mod completions;
+mod controller;
 mod doctor;
+mod fleet;
 mod flows;
+mod inject;
 mod logging;
 mod man;
 mod manifests;
@@ -15,7 +19,9 @@ mod plan;
 mod run;
 mod status;
 mod subject;
+mod supervisor;
 mod translate;
+mod wait;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -53,7 +59,11 @@ enum Command {
     Flows(flows::Args),
     Translate(translate::Args),
     Check(check::Args),
+    Inject(inject::Args),
+    Controller(controller::Args),
     Node(node::Args),
+    Wait(wait::Args),
+    Fleet(fleet::Args),
     Completions(completions::Args),
     Man(man::Args),
 }
@@ -69,7 +79,11 @@ impl Command {
             Command::Flows(args) => flows::run(args),
             Command::Translate(args) => translate::run(args),
             Command::Check(args) => check::run(args),
+            Command::Inject(args) => inject::run(args),
+            Command::Controller(args) => controller::run(args),
             Command::Node(args) => node::run(args),
+            Command::Wait(args) => wait::run(args),
+            Command::Fleet(args) => fleet::run(args),
             Command::Completions(args) => completions::run(args, Cli::command()),
             Command::Man(args) => man::run(args, Cli::command()),
         }

@@ -1,21 +1,16 @@
 //! `twinat node`: one agent for all selected pods on a Kubernetes node.
 
 use std::io::Write;
-use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use kube::core::Selector;
-use tokio::signal::unix::{SignalKind, signal};
-use tracing::{error, info};
 
-use crate::cli::logging;
+use super::arguments::{ServerArgs, runtime};
 use crate::cli::output::{Format, print_json, stdout};
-use crate::config::{LogFormat, Value};
-use crate::input::BadInput;
+use crate::config::Value;
 use crate::kube::node::api::{Mode, is_object_name};
 use crate::kube::node::{self, CleanedPod, Selection, selector};
-use crate::stderr;
 use crate::text::escape;
 
 const EXAMPLES: &str = "\
@@ -41,9 +36,9 @@ pub struct Args {
     /// Program the pods with these labels. Repeatable: any may match
     #[arg(short = 'l', long, default_value = "twinat/enabled=true", value_parser = selector::parse)]
     selector: Vec<Selector>,
-    /// Only in the namespaces with these labels
+    /// Only in the namespaces with these labels. Repeatable: any may match
     #[arg(long, value_name = "SELECTOR", value_parser = selector::parse)]
-    namespace_selector: Option<Selector>,
+    namespace_selector: Vec<Selector>,
     /// How long a pod that stops matching keeps its rules
     #[arg(long, value_name = "DURATION", default_value = "120s", value_parser = grace_period)]
     deletion_grace_period: Duration,
@@ -56,53 +51,25 @@ pub struct Args {
     /// How --cleanup prints what it removed
     #[arg(short, long, value_name = "FORMAT", default_value = "table", requires = "cleanup")]
     output: Format,
-    /// Where /metrics, /healthz, /readyz and /status are served
-    #[arg(long, env = "TWINAT_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9470")]
-    #[arg(value_parser = <SocketAddr as Value>::parse)]
-    listen: SocketAddr,
-    /// The format of the log on stderr
-    #[arg(long, env = "TWINAT_LOG_FORMAT", value_name = "text|json", default_value = "text")]
-    #[arg(value_parser = <LogFormat as Value>::parse)]
-    log_format: LogFormat,
-    /// error, warn, info, debug or trace
-    #[arg(long, env = "TWINAT_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
-    #[arg(value_parser = <tracing::Level as Value>::parse)]
-    log_level: tracing::Level,
+    /// The name of this installation, where a cluster has several. Each then leaves the others' pods alone
+    #[arg(long, env = "TWINAT_OWNER", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    owner: Option<String>,
+    #[command(flatten)]
+    server: ServerArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let format = args.log_format;
-    logging::init(format, args.log_level);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    args.server.start_logging();
     if args.cleanup {
-        return print_cleaned(&runtime.block_on(node::cleanup(&args.node_name))?, args.output);
+        return print_cleaned(
+            &runtime()?.block_on(node::cleanup(&args.node_name, args.owner.as_deref()))?,
+            args.output,
+        );
     }
-    stderr::start_queue();
-    let result = runtime.block_on(run_until_signal(args));
-    // Do not wait for blocking threads: one may be stuck reading a file in some pod.
-    runtime.shutdown_background();
-    match result {
-        // With JSON logs, the fatal error is a JSON line too, so that a log collector can parse it.
-        Err(cause) if format == LogFormat::Json && !cause.is::<BadInput>() => {
-            error!("{}", escape(&format!("{cause:#}")));
-            Ok(ExitCode::FAILURE)
-        }
-        result => result.map(|()| ExitCode::SUCCESS),
-    }
-}
-
-async fn run_until_signal(args: Args) -> anyhow::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
     let selection = Selection { node: args.node_name, pods: args.selector, namespaces: args.namespace_selector };
     let mode = if args.dry_run { Mode::DryRun } else { Mode::Program };
-    tokio::select! {
-        Err(error) = node::run(selection, mode, args.deletion_grace_period, args.listen) => return Err(error),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    info!("stopping; all rules and routes stay in place");
-    Ok(())
+    let agent = node::run(selection, mode, args.deletion_grace_period, args.owner, args.server.listen);
+    args.server.run_until_signal(agent, "stopping; all rules and routes stay in place")
 }
 
 fn print_cleaned(cleaned: &[CleanedPod], format: Format) -> anyhow::Result<ExitCode> {

@@ -8,7 +8,8 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
-use crate::cli::logging;
+use super::arguments::runtime;
+use super::{logging, supervisor};
 use crate::config::{LogFormat, RawSettings, SettingsArgs};
 use crate::daemon::watch::ConfigFile;
 use crate::daemon::{self, Agent, Observer, essential, http, metrics};
@@ -34,6 +35,12 @@ pub struct Args {
     /// Apply the rules and routes, and exit. Nothing locks or repairs them afterwards
     #[arg(long)]
     once: bool,
+    /// With --once: succeed if the rules are in force, even while forwarding is still off
+    #[arg(long, requires = "once")]
+    rules_only: bool,
+    /// Run the agent as a child process, and start it again whenever it ends
+    #[arg(long, conflicts_with = "once")]
+    restart: bool,
     #[command(flatten)]
     settings: SettingsArgs,
 }
@@ -45,12 +52,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let format = config.settings.process.log_format;
     logging::init(format, config.settings.process.log_level);
 
+    if args.restart {
+        return runtime()?.block_on(supervisor::run());
+    }
+
     let ran = Claim::take().map_err(anyhow::Error::from).and_then(|claim| match args.once {
-        true => once(&claim, config),
+        true => once(&claim, config, args.rules_only),
         false => {
             stderr::start_queue();
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(keep(claim, config, &args.settings, file))
+            runtime()?.block_on(keep(claim, config, &args.settings, file))
         }
     });
     let ran = ran.map_err(|cause| match cause.downcast_ref() {
@@ -67,9 +77,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
-fn once(claim: &Claim, config: Config) -> anyhow::Result<()> {
+fn once(claim: &Claim, config: Config, rules_only: bool) -> anyhow::Result<()> {
     match &daemon::apply_once(claim, config, essential::own())?[..] {
         [] => Ok(()),
+        _ if rules_only => Ok(()),
         faults => bail!(faults.join("; ")),
     }
 }

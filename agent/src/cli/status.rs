@@ -13,7 +13,7 @@ use crate::cli::client::{AgentArgs, Answer};
 use crate::cli::output::{self, Format, Labelled};
 use crate::config::SettingsArgs;
 use crate::doctor::Grade;
-use crate::kube::node::api::{Mode, NodeStatus, PodStatus, PodSummary, Reason};
+use crate::kube::node::api::{Mode, NodeStatus, PodStatus, PodSummary};
 use crate::status::{LockMode, PeerState, Protection, Reachability, ReachabilityState, Status};
 use crate::text::{ago, escape, timestamp};
 
@@ -49,8 +49,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (printed, fine) = match (&answer, args.output) {
         (Answer::End(end), Format::Json) => (output::print_json(end), end_is_fine(end)),
         (Answer::End(end), Format::Table) => (show_end(&mut screen, end, rows), end_is_fine(end)),
-        (Answer::Pod(pod), Format::Json) => (output::print_json(pod), pod_is_fine(&pod.summary)),
-        (Answer::Pod(pod), Format::Table) => (show_pod(&mut screen, pod, rows), pod_is_fine(&pod.summary)),
+        (Answer::Pod(pod), Format::Json) => (output::print_json(pod), pod.summary.is_fine()),
+        (Answer::Pod(pod), Format::Table) => (show_pod(&mut screen, pod, rows), pod.summary.is_fine()),
         (Answer::Node(node), Format::Json) => (output::print_json(node), node_is_fine(node)),
         (Answer::Node(node), Format::Table) => (show_node(&mut screen, node), node_is_fine(node)),
     };
@@ -63,13 +63,8 @@ fn end_is_fine(status: &Status) -> bool {
     status.ready && !has_lost_a_peer && status.peer.state != PeerState::Mismatch && status.peer.refused.is_empty()
 }
 
-fn pod_is_fine(pod: &PodSummary) -> bool {
-    let as_intended = pod.programmed || matches!(pod.reason, Reason::NotNeeded | Reason::DryRun | Reason::GracePeriod);
-    as_intended && !pod.peer_lost && pod.peer != Some(PeerState::Mismatch)
-}
-
 fn node_is_fine(node: &NodeStatus) -> bool {
-    node.faults.is_empty() && node.pods.iter().all(pod_is_fine)
+    node.faults.is_empty() && node.pods.iter().all(PodSummary::is_fine)
 }
 
 fn show_node(screen: &mut Labelled<impl Write>, node: &NodeStatus) -> io::Result<()> {
@@ -100,7 +95,7 @@ fn show_pod(screen: &mut Labelled<impl Write>, pod: &PodStatus, rows: usize) -> 
     match summary.programmed {
         true => screen.plain("Pod", [format!("{} ({})", summary.pod, summary.reason)])?,
         false => screen
-            .graded("Pod", [(if pod_is_fine(summary) { Grade::Warn } else { Grade::Fail }, not_programmed(summary))])?,
+            .graded("Pod", [(if summary.is_fine() { Grade::Warn } else { Grade::Fail }, not_programmed(summary))])?,
     }
     pod.status.as_ref().map_or(Ok(()), |status| show_end(screen, status, rows))
 }

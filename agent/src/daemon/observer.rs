@@ -75,7 +75,7 @@ impl Observer {
         }
     }
 
-    /// Waits until the faults change or a reload is handled. False once the agent has ended.
+    /// Waits until its own or the peer's faults change, or a reload is handled. False once the agent has ended.
     pub async fn changed(&mut self) -> bool {
         self.snapshot.changed().await.is_ok()
     }

@@ -7,7 +7,7 @@ use twinat_netlink::{Difference, ObjectKind};
 
 use super::scheduler::Trigger;
 use crate::profile::Config;
-use crate::status::{LearnedReport, PathReport, PeerReport, Protection, Reachability, Repair};
+use crate::status::{LearnedReport, PathReport, PeerReport, Protection, Reachability, Repair, peer_fault};
 use crate::text::escape;
 
 /// The upper bounds of the reconcile histogram, in seconds.
@@ -49,9 +49,10 @@ pub struct Stats {
 }
 
 impl Snapshot {
-    /// Whether those who wait for a change should wake: the faults differ, or a reload was handled.
+    /// Whether those who wait for a change should wake: the faults differ, its own or the peer's, or a reload was handled.
     pub(super) fn is_news_after(&self, former: &Snapshot) -> bool {
         self.faults != former.faults
+            || peer_fault(&self.peer, &self.reachability) != peer_fault(&former.peer, &former.reachability)
             || self.stats.reloads != former.stats.reloads
             || self.stats.failed_reloads != former.stats.failed_reloads
     }

@@ -1,6 +1,7 @@
 //! The command line as a whole: help, manual pages, completions, colour and pipes.
 
 mod agents;
+mod inject;
 
 use std::io::Read;
 use std::process::{Command, Output, Stdio};

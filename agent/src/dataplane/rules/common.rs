@@ -1,6 +1,9 @@
 //! The rules that every site has. Each forwarded packet meets two of these chains, so each rule's first test is the one
 //! that most packets fail.
 
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
 use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{CtState, DevicePattern, Interval, TcpFlags, WordTest};
@@ -10,6 +13,10 @@ use super::canary;
 use super::names::ChainId;
 use crate::intent::{AddressSet, Intent, TUNNEL_MARK};
 use crate::status::DropReason::{AliasLeak, UnmappedSource};
+
+/// On loopback, the first of these addresses leads to the second. That is how `twinat wait` knows that the rules exist.
+pub const PRESENCE_ALIAS: Ipv4Addr = Ipv4Addr::new(127, 116, 119, 1);
+pub const PRESENCE_TARGET: Ipv4Addr = Ipv4Addr::new(127, 116, 119, 2);
 
 pub(super) fn add_rules(table: &mut Builder<'_>) {
     clamp_passing_syns(table);
@@ -30,6 +37,8 @@ pub(super) fn add_rules(table: &mut Builder<'_>) {
     if table.intent.translates {
         keep_real_sources_out_of_the_tunnel(table);
     }
+    let to_the_alias = Within(Destination, Ipv4Net::from(PRESENCE_ALIAS).into());
+    table.add(ChainId::NatOutput, [to_the_alias, SetDestination(PRESENCE_TARGET.into())]);
 }
 
 /// This host's sockets take their segment size from the route by themselves. That is not enough if a size is given, nor

@@ -19,6 +19,7 @@ mod sets;
 
 use twinat_netlink::nft::Table;
 
+pub(super) use common::{PRESENCE_ALIAS, PRESENCE_TARGET};
 pub(super) use drops::sample_sets;
 pub use inputs::{HostInputs, RuleInputs};
 pub use names::{AFTER_SNAT, name, nat_priority, own_tables};

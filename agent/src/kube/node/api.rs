@@ -98,6 +98,15 @@ pub struct PodNetns {
     pub inode: u64,
 }
 
+impl PodSummary {
+    /// Whether the pod is as intended, and no fault of its peer is known.
+    pub fn is_fine(&self) -> bool {
+        let as_intended =
+            self.programmed || matches!(self.reason, Reason::NotNeeded | Reason::DryRun | Reason::GracePeriod);
+        as_intended && !self.peer_lost && self.peer != Some(PeerState::Mismatch)
+    }
+}
+
 impl PodName {
     /// The path and query that ask for this pod's [`PodStatus`].
     pub fn status_path(&self) -> String {

@@ -5,10 +5,11 @@ use futures_util::StreamExt;
 use serde::Serialize;
 
 use super::api::PodName;
-use super::cluster::{Cluster, name_of};
 use super::pod_agent;
+use super::pods::{self, name_of};
 use super::sandbox::{SandboxError, SandboxResolver};
 use crate::daemon::Removed;
+use crate::kube::cluster::Cluster;
 use crate::kube::pod::{Exemption, Pod};
 
 const CONCURRENT_PODS: usize = 16;
@@ -23,11 +24,12 @@ pub struct CleanedPod {
     pub error: Option<String>,
 }
 
-/// A failure in one pod does not stop the others from being cleaned.
-pub async fn cleanup(node: &str) -> Result<Vec<CleanedPod>> {
+/// A failure in one pod does not stop the others from being cleaned. With an `owner`, the pods of other owners are left.
+pub async fn cleanup(node: &str, owner: Option<&str>) -> Result<Vec<CleanedPod>> {
     let cluster = Cluster::connect().await?;
     let sandboxes = SandboxResolver::new()?;
-    let pods = cluster.pods(node).await?;
+    let mut pods = pods::list(&cluster, node).await?;
+    pods.retain(|pod| owner.is_none() || pod.owner().is_none() || pod.owner() == owner);
     let results =
         futures_util::stream::iter(&pods).map(|pod| clean(&cluster, &sandboxes, pod)).buffered(CONCURRENT_PODS);
     let results: Vec<_> = results.collect().await;
@@ -52,6 +54,6 @@ async fn clean(cluster: &Cluster, sandboxes: &SandboxResolver, pod: &Pod) -> Res
             bail!("a node agent still keeps it; stop that first");
         }
     }
-    cluster.set_condition(pod, None).await.map_err(anyhow::Error::msg)?;
+    pods::set_condition(cluster, pod, None, None).await.map_err(anyhow::Error::msg)?;
     Ok(removed)
 }

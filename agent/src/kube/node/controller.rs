@@ -10,11 +10,12 @@ use tokio::sync::watch;
 use tracing::{Instrument, error_span, info, warn};
 
 use super::api::PodName;
-use super::cluster::{WatchEvent, name_of};
 use super::lifecycle::LabelState;
 use super::pod_state::PodUpdate;
 use super::pod_task::{self, TaskContext};
+use super::pods::{self, name_of};
 use super::registry::PodRegistry;
+use crate::kube::cluster::WatchEvent;
 use crate::kube::pod::Pod;
 use crate::kube::pod::names::ENABLED_LABEL;
 
@@ -25,7 +26,8 @@ pub struct Selection {
     pub node: String,
     /// A pod must match at least one of these.
     pub pods: Vec<Selector>,
-    pub namespaces: Option<Selector>,
+    /// If there are any, its namespace must match one.
+    pub namespaces: Vec<Selector>,
 }
 
 struct NodeController {
@@ -34,7 +36,7 @@ struct NodeController {
     selection: Selection,
     /// Every pod on the node. `None` until the first list arrives.
     pod_cache: Option<BTreeMap<PodName, Arc<Pod>>>,
-    /// The namespaces that match the selector. `None` until the first list arrives, and always without a selector.
+    /// The namespaces that match a selector. `None` until the first list arrives, and always without a selector.
     namespace_cache: Option<BTreeSet<String>>,
     /// Dropping a sender ends its task.
     tasks: BTreeMap<PodName, watch::Sender<PodUpdate>>,
@@ -50,10 +52,11 @@ struct WatchHealth {
 
 /// Returns only if the task that watches the pods has failed.
 pub async fn run(context: TaskContext, registry: Arc<PodRegistry>, selection: Selection) {
-    let mut pod_events = context.cluster.watch_pods(&selection.node);
-    let mut namespace_events = selection.namespaces.as_ref().map(|selector| {
-        let config = watcher::Config::default().labels_from(selector);
-        context.cluster.watch(config, |namespace: Namespace| namespace.name_any())
+    let mut pod_events = pods::watch(&context.cluster, &selection.node);
+    let mut namespace_events = (!selection.namespaces.is_empty()).then(|| {
+        context.cluster.watch(watcher::Config::default(), |namespace: Namespace| {
+            (namespace.name_any(), namespace.labels().clone())
+        })
     });
     let mut controller = NodeController {
         context: Arc::new(context),
@@ -99,13 +102,17 @@ impl NodeController {
         }
     }
 
-    fn on_namespace_event(&mut self, event: WatchEvent<String>) {
+    fn on_namespace_event(&mut self, event: WatchEvent<(String, BTreeMap<String, String>)>) {
         self.namespace_watch.observe(&event);
         self.publish_watch_error();
+        let is_selected = |labels: &_| self.selection.namespaces.iter().any(|selector| selector.matches(labels));
         match (event, &mut self.namespace_cache) {
-            (WatchEvent::Listed(names), cache) => *cache = Some(names.into_iter().collect()),
-            (WatchEvent::Changed(name), Some(cache)) => _ = cache.insert(name),
-            (WatchEvent::Deleted(name), Some(cache)) => _ = cache.remove(&name),
+            (WatchEvent::Listed(all), cache) => {
+                *cache =
+                    Some(all.into_iter().filter(|(_, labels)| is_selected(labels)).map(|(name, _)| name).collect());
+            }
+            (WatchEvent::Changed((name, labels)), Some(cache)) if is_selected(&labels) => _ = cache.insert(name),
+            (WatchEvent::Changed((name, _)) | WatchEvent::Deleted((name, _)), Some(cache)) => _ = cache.remove(&name),
             (WatchEvent::Lost(_), _) | (_, None) => return,
         }
         self.sync_all_tasks();
@@ -117,7 +124,7 @@ impl NodeController {
 
     /// Until every watch has delivered its first list, a selected pod could look unselected.
     fn caches_are_synced(&self) -> bool {
-        self.pod_cache.is_some() && (self.namespace_cache.is_some() || self.selection.namespaces.is_none())
+        self.pod_cache.is_some() && (self.namespace_cache.is_some() || self.selection.namespaces.is_empty())
     }
 
     fn sync_all_tasks(&mut self) {
@@ -137,11 +144,14 @@ impl NodeController {
             return;
         }
         let cached = self.pod_cache.as_ref().and_then(|cache| cache.get(&name));
-        let Some(pod) = cached.filter(|pod| !pod.has_ended()) else {
+        // A pod that another installation keeps has not been deselected, and its rules are not this one's to remove.
+        let is_anothers = |pod: &Pod| pod.owner().is_some_and(|owner| Some(owner) != self.context.owner.as_deref());
+        let is_left_alone = |pod: &Pod| is_anothers(pod) && self.label_state(pod) != LabelState::Selected;
+        let Some(pod) = cached.filter(|pod| !pod.has_ended() && !is_left_alone(pod)) else {
             self.end_task(&name);
             return;
         };
-        let update = PodUpdate { pod: pod.clone(), labels: self.label_state(pod) };
+        let update = PodUpdate { pod: pod.clone(), labels: self.label_state(pod), is_anothers: is_anothers(pod) };
         if let Some(task) = self.tasks.get(&name) {
             if !task.is_closed() && task.borrow().pod.uid() == update.pod.uid() {
                 task.send_replace(update);

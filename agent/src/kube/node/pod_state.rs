@@ -9,18 +9,18 @@ use super::api::Reason;
 use super::lifecycle::LabelState;
 use super::sandbox::Sandbox;
 use crate::daemon::Observer;
+use crate::kube::events::MAX_MESSAGE;
 use crate::kube::pod::{Pod, PodCondition};
 use crate::profile::Config;
-use crate::text::escape;
-
-/// The longest message, in bytes. A message may quote an annotation, and is stored in etcd.
-const MAX_MESSAGE: usize = 1024;
+use crate::text::shortened;
 
 /// A pod as the API server last showed it.
 #[derive(Clone)]
 pub struct PodUpdate {
     pub pod: Arc<Pod>,
     pub labels: LabelState,
+    /// Another installation of node agents has put its name on the pod.
+    pub is_anothers: bool,
 }
 
 /// The result of reconciling a pod.
@@ -47,10 +47,8 @@ pub struct PodState {
 
 impl PodState {
     pub fn new(reason: Reason, message: impl std::fmt::Display) -> Self {
-        let mut message = escape(&format!("{message:#}")).into_owned();
-        if message.len() > MAX_MESSAGE {
-            message.replace_range(message.floor_char_boundary(MAX_MESSAGE - "...".len()).., "...");
-        }
+        // A message may quote an annotation, and is stored in etcd.
+        let message = shortened(&format!("{message:#}"), MAX_MESSAGE);
         let programmed = matches!(reason, Reason::Programmed | Reason::NotNeeded);
         PodState { programmed, reason, message, grace_start: None }
     }

@@ -7,9 +7,8 @@ use tokio::sync::watch;
 use tracing::{debug, info, warn};
 
 use super::api::{Mode, Reason};
-use super::backoff::Backoff;
-use super::cluster::Cluster;
 use super::lifecycle::{ClockReading, LabelState, Lifecycle, LifecycleAction};
+use super::notifier::publish_events;
 use super::pod_agent::{self, PodAgent};
 use super::pod_state::{PodReport, PodState, PodUpdate};
 use super::publisher::publish_condition;
@@ -17,20 +16,29 @@ use super::sandbox::{Sandbox, SandboxError, SandboxResolver};
 use crate::daemon::essential;
 use crate::input::BadInput;
 use crate::intent::Intent;
+use crate::kube::backoff::Backoff;
+use crate::kube::cluster::Cluster;
+use crate::kube::events::Events;
 use crate::kube::pod::{Exemption, Pod, settings};
 use crate::profile::Config;
 
 /// How often a task checks that its pod's process is still there. This needs no API server.
-const SANDBOX_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const SANDBOX_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// A pod without a process is searched for this often at first, and after `EAGER_SEARCH_TIME` as often as one is checked.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(50);
+const EAGER_SEARCH_TIME: Duration = Duration::from_secs(60);
 /// The pause before a daemon that ended by itself is started again.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 /// What all tasks share.
 pub struct TaskContext {
     pub cluster: Cluster,
+    pub events: Events,
     pub sandboxes: SandboxResolver,
     pub mode: Mode,
     pub grace: Duration,
+    /// The name of this installation.
+    pub owner: Option<String>,
 }
 
 struct PodTask<'a> {
@@ -38,6 +46,8 @@ struct PodTask<'a> {
     lifecycle: Lifecycle,
     parsed: Option<ParsedConfig>,
     sandbox: Option<Sandbox>,
+    /// Since when the pod has had no process.
+    searching_since: Option<Instant>,
     agent: Option<PodAgent>,
     /// The result of the last reconciliation.
     state: Option<PodState>,
@@ -63,12 +73,15 @@ pub async fn run(
         lifecycle: Lifecycle::resume(context.grace, updates.borrow().pod.condition(), ClockReading::read()),
         parsed: None,
         sandbox: None,
+        searching_since: None,
         agent: None,
         state: None,
         requeue_at: None,
         backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
     };
-    let publishing = publish_condition(&context.cluster, updates.clone(), reports.subscribe());
+    let publishing =
+        publish_condition(&context.cluster, context.owner.as_deref(), updates.clone(), reports.subscribe());
+    let notifying = publish_events(&context.events, updates.clone(), reports.subscribe());
     let reconciling = async {
         loop {
             let update = updates.borrow_and_update().clone();
@@ -82,6 +95,7 @@ pub async fn run(
     tokio::select! {
         () = reconciling => {}
         never = publishing, if context.mode == Mode::Program => match never {},
+        never = notifying, if context.mode == Mode::Program => match never {},
     }
     if task.agent.is_some() {
         info!("released: the pod is gone");
@@ -112,7 +126,7 @@ impl PodTask<'_> {
     }
 
     /// Does what the pod needs now. It returns `None` if twinat does not manage the pod.
-    async fn act(&mut self, PodUpdate { pod, labels }: &PodUpdate) -> Option<PodState> {
+    async fn act(&mut self, PodUpdate { pod, labels, .. }: &PodUpdate) -> Option<PodState> {
         if let Some(exemption) = Exemption::of(pod) {
             let reason = if exemption == Exemption::HostNetwork { Reason::HostNetwork } else { Reason::NotNeeded };
             return (*labels == LabelState::Selected).then(|| PodState::new(reason, exemption.describe()));
@@ -238,7 +252,16 @@ impl PodTask<'_> {
         if old_namespace != new_namespace {
             self.stop_agent().await;
         }
-        found.inspect_err(|_| self.schedule_retry())
+        let now = Instant::now();
+        self.searching_since =
+            matches!(found, Err(SandboxError::NoProcess)).then(|| self.searching_since.unwrap_or(now));
+        match self.searching_since {
+            Some(since) if now < since + EAGER_SEARCH_TIME => self.requeue_at = Some(now + SEARCH_INTERVAL),
+            Some(_) => self.requeue_at = Some(now + SANDBOX_CHECK_INTERVAL),
+            None if found.is_err() => self.schedule_retry(),
+            None => {}
+        }
+        found
     }
 
     async fn stop_agent(&mut self) {

@@ -16,10 +16,16 @@ pub enum Exemption {
 
 impl Exemption {
     pub fn of(pod: &Pod) -> Option<Self> {
+        let is_injected = pod.injection_digest().is_some() && !pod.spec.host_network;
+        if is_injected { Some(Self::Sidecar) } else { Self::before_injection(pod) }
+    }
+
+    /// As if twinat's own injection had not happened.
+    pub fn before_injection(pod: &Pod) -> Option<Self> {
         let is_ha = || pod.variable_values("IS_HA").any(|(_, value)| bool::parse(value) == Ok(true));
         if pod.spec.host_network {
             Some(Self::HostNetwork)
-        } else if pod.has_container(SIDECAR_CONTAINER) {
+        } else if pod.has_container(SIDECAR_CONTAINER) && pod.injection_digest().is_none() {
             Some(Self::Sidecar)
         } else if pod.has_container(VPN_SERVER_CONTAINER) && is_ha() {
             Some(Self::HaServer)

@@ -2,10 +2,14 @@
 //!
 //! The node agent caches every pod of its node. With k8s-openapi's complete `Pod` that would take far more memory.
 
+use std::net::IpAddr;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use serde::{Deserialize, Serialize};
 
-use super::names::{CONDITION, CONFIG_ANNOTATION};
+use super::names::{CONDITION, CONFIG_ANNOTATION, INIT_CONTAINER, INJECTED, OWNER_CONDITION, SIDECAR_CONTAINER};
+
+const READY: &str = "Ready";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -30,6 +34,13 @@ pub struct PodSpec {
 pub struct Container {
     pub name: String,
     env: Vec<EnvVar>,
+    ports: Vec<ContainerPort>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerPort {
+    container_port: u16,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -45,8 +56,8 @@ pub struct EnvVar {
 pub struct PodCondition {
     r#type: String,
     status: String,
-    reason: String,
-    message: String,
+    pub reason: String,
+    pub message: String,
     /// During the grace period, the time at which it began.
     pub last_probe_time: Option<Time>,
     pub last_transition_time: Option<Time>,
@@ -57,10 +68,37 @@ pub struct PodCondition {
 pub struct PodUid(pub String);
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct ObservedState {
     phase: String,
     conditions: Vec<PodCondition>,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    name: String,
+    ready: bool,
+    state: ContainerState,
+}
+
+/// One of these is set.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<StateDetail>,
+    running: Option<StateDetail>,
+    terminated: Option<StateDetail>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct StateDetail {
+    reason: String,
+    message: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -104,6 +142,55 @@ impl Pod {
         self.status.conditions.iter().find(|condition| condition.r#type == CONDITION)
     }
 
+    /// The installation of node agents that keeps the pod, if one has said so.
+    pub fn owner(&self) -> Option<&str> {
+        Some(&self.status.conditions.iter().find(|condition| condition.r#type == OWNER_CONDITION)?.message)
+    }
+
+    /// What tells one injection from another, if the pod was injected.
+    pub fn injection_digest(&self) -> Option<&str> {
+        let digest = self.metadata.annotations.as_ref()?.get(INJECTED)?;
+        self.has_container(SIDECAR_CONTAINER).then_some(digest)
+    }
+
+    /// The first port of the container `twinat`.
+    pub fn agent_port(&self) -> Option<u16> {
+        Some(self.containers().find(|container| container.name == SIDECAR_CONTAINER)?.ports.first()?.container_port)
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        self.status.pod_ip.parse().ok()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.iter().any(|condition| condition.r#type == READY && condition.is_true())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.status.phase == "Running" && self.metadata.deletion_timestamp.is_none()
+    }
+
+    /// Whether a Deployment or the like makes a new pod when this one goes.
+    pub fn has_controller(&self) -> bool {
+        self.metadata.owner_references.iter().flatten().any(|owner| owner.controller == Some(true))
+    }
+
+    /// How one of the injected containers holds the pod up, if one does. Waiting for its turn does not count.
+    pub fn injection_trouble(&self) -> Option<String> {
+        let statuses = self.status.init_container_statuses.iter();
+        let mut ours =
+            statuses.filter(|status| [INIT_CONTAINER, SIDECAR_CONTAINER].contains(&&*status.name) && !status.ready);
+        ours.find_map(|ContainerStatus { name, state, .. }| {
+            match state.waiting.as_ref().or(state.terminated.as_ref()) {
+                Some(detail) if ["PodInitializing", "ContainerCreating", "Completed"].contains(&&*detail.reason) => {
+                    None
+                }
+                Some(StateDetail { reason, message }) => Some(format!("the container {name} has {reason}: {message}")),
+                None => state.running.as_ref().map(|_| format!("the container {name} does not become ready")),
+            }
+        })
+    }
+
     pub fn has_readiness_gate(&self) -> bool {
         self.spec.readiness_gates.iter().any(|gate| gate.condition_type == CONDITION)
     }
@@ -117,9 +204,9 @@ impl Pod {
     pub fn trimmed(mut self) -> Pod {
         self.metadata.managed_fields = None;
         if let Some(annotations) = &mut self.metadata.annotations {
-            annotations.retain(|key, _| key == CONFIG_ANNOTATION);
+            annotations.retain(|key, _| key == CONFIG_ANNOTATION || key == INJECTED);
         }
-        self.status.conditions.retain(|condition| condition.r#type == CONDITION);
+        self.status.conditions.retain(|condition| [CONDITION, OWNER_CONDITION, READY].contains(&&*condition.r#type));
         self
     }
 }
@@ -141,6 +228,10 @@ impl PodCondition {
             message,
             ..PodCondition::default()
         }
+    }
+
+    pub fn owned_by(owner: &str) -> Self {
+        PodCondition { r#type: OWNER_CONDITION.into(), ..PodCondition::new(true, "NodeAgent", owner.into()) }
     }
 
     pub fn is_true(&self) -> bool {

@@ -32,6 +32,12 @@ pub fn config(pod: &Pod) -> Result<Config, BadInput> {
     Config::new(raw)
 }
 
+/// Whether anything says that the pod is an end of a VPN: the annotation, or vpn2's variables.
+pub fn is_vpn_pod(pod: &Pod) -> bool {
+    let has_variables = pod.containers().any(|container| container.variable("SEED_POD_NETWORK").is_some());
+    pod.config_annotation().is_some() || has_variables
+}
+
 /// The pod's own `KUBERNETES_SERVICE_HOST`, or else that of this process, which is in the same cluster.
 pub fn api_server(pod: &Pod) -> Option<String> {
     const NAME: &str = "KUBERNETES_SERVICE_HOST";

@@ -1,6 +1,6 @@
 //! The delay before a retry.
 //!
-//! kube's backoff is made for streams of watch events. The pods' tasks need one too, with jitter that stays below the
+//! kube's backoff is made for streams of watch events. The tasks for pods and shoots need one too, with jitter that stays below the
 //! limit.
 
 use std::time::Duration;

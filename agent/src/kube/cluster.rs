@@ -1,33 +1,37 @@
-//! The API server: the connection, the watches, and the pods' conditions.
+//! The connection to an API server, and watches. Every request has a deadline.
 
 use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::StreamExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
-use kube::api::{ListParams, Patch, PatchParams};
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use tokio::sync::mpsc;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
 
-use super::api::PodName;
 use super::backoff::Backoff;
 use crate::input::BadInput;
-use crate::kube::pod::names::CONDITION;
-use crate::kube::pod::{Pod, PodCondition};
 use crate::text::escape;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// A watch is renewed after this many seconds, which is how a connection that died silently is noticed.
 const WATCH_SECONDS: u32 = 60;
-const PAGE_SIZE: u32 = 100;
+pub const PAGE_SIZE: u32 = 100;
 
 #[derive(Clone)]
 pub struct Cluster(Client);
+
+/// A request that failed. Its text is escaped.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct ApiError {
+    /// The HTTP status, if the server answered.
+    pub code: Option<u16>,
+    cause: String,
+}
 
 pub enum WatchEvent<K> {
     /// Every object that exists. This is the first event, and the first after each `Lost`.
@@ -49,23 +53,28 @@ impl Cluster {
             kube::Config::infer().await.map_err(|error| describe(&error))
         };
         let remedy = "set KUBECONFIG to a valid file, or run in a pod with a service account";
-        let mut config =
-            config.map_err(|cause| BadInput::new(format!("cannot find the cluster: {cause}; {remedy}")))?;
+        Self::from_config(config.map_err(|cause| BadInput::new(format!("cannot find the cluster: {cause}; {remedy}")))?)
+    }
+
+    /// Another cluster. `authorities` is the PEM of the certificates that its server is checked against.
+    pub fn with_token(url: &str, authorities: &[u8], token: &str) -> anyhow::Result<Self> {
+        let mut config = kube::Config::new(url.parse()?);
+        let certificates =
+            CertificateDer::pem_slice_iter(authorities).map(|certificate| certificate.map(|der| der.to_vec()));
+        config.root_cert = Some(certificates.collect::<Result<_, _>>()?);
+        config.auth_info.token = Some(token.into());
+        Self::from_config(config)
+    }
+
+    fn from_config(mut config: kube::Config) -> anyhow::Result<Self> {
         config.connect_timeout = Some(Duration::from_secs(5));
+        // A watch ends by itself before this. So only a server that never answers is silent for so long.
+        config.read_timeout = Some(Duration::from_secs(WATCH_SECONDS.into()) + REQUEST_TIMEOUT);
         Ok(Cluster(Client::try_from(config).context("cannot set up the connection to the API server")?))
     }
 
-    pub async fn pods(&self, node: &str) -> anyhow::Result<Vec<Pod>> {
-        let api = Api::<Pod>::all(self.0.clone());
-        let params = ListParams::default().fields(&on_node(node));
-        let pods = with_timeout(api.list(&params)).await.map_err(anyhow::Error::msg);
-        Ok(pods.context("cannot list this node's pods")?.items)
-    }
-
-    /// Watches all pods of the node, and leaves selecting to the caller. A watch by label would not show a pod in its
-    /// grace period, and would report a pod that lost its label as deleted.
-    pub fn watch_pods(&self, node: &str) -> mpsc::Receiver<WatchEvent<Pod>> {
-        self.watch(watcher::Config::default().fields(&on_node(node)), Pod::trimmed)
+    pub fn client(&self) -> &Client {
+        &self.0
     }
 
     /// Watches objects of any kind. `convert` reduces each to the part that the caller needs.
@@ -80,44 +89,17 @@ impl Cluster {
         tokio::spawn(forward_events(api, config, convert, sender));
         receiver
     }
-
-    /// Sets or removes twinat's condition, unless `pod` already has the wanted one. Returns whether it wrote.
-    pub async fn set_condition(&self, pod: &Pod, wanted: Option<&PodCondition>) -> Result<bool, String> {
-        let present = pod.condition();
-        let wanted = wanted.cloned().map(|mut wanted| {
-            // The transition time changes only when the status does.
-            let same = present.filter(|present| present.is_true() == wanted.is_true());
-            let since = same.and_then(|present| present.last_transition_time.clone());
-            wanted.last_transition_time = since.or_else(|| Some(Time(Timestamp::now())));
-            wanted
-        });
-        if wanted.as_ref() == present {
-            return Ok(false);
-        }
-        let entry = match wanted {
-            Some(condition) => json!(condition),
-            None => json!({"$patch": "delete", "type": CONDITION}),
-        };
-        // With the UID the patch fails on a later pod of the same name.
-        let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid().0}, "status": {"conditions": [entry]}}));
-        let name = name_of(pod);
-        let params = PatchParams { field_manager: Some("twinat".into()), ..Default::default() };
-        let api = Api::<Pod>::namespaced(self.0.clone(), &name.namespace);
-        let patched = async {
-            match api.patch_status(&name.name, &params, &patch).await {
-                Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-                result => result.map(drop),
-            }
-        };
-        with_timeout(patched)
-            .await
-            .map(|()| true)
-            .map_err(|cause| format!("cannot set the condition {CONDITION}: {cause}"))
-    }
 }
 
-pub fn name_of(pod: &Pod) -> PodName {
-    PodName { namespace: pod.namespace().unwrap_or_default(), name: pod.meta().name.clone().unwrap_or_default() }
+impl ApiError {
+    pub fn is_not_found(&self) -> bool {
+        self.code == Some(404)
+    }
+
+    /// The object has changed since it was read, or exists already.
+    pub fn is_conflict(&self) -> bool {
+        self.code == Some(409)
+    }
 }
 
 /// Lists the objects and then watches them, and starts over after each error. It ends when the receiver is gone.
@@ -132,10 +114,20 @@ async fn forward_events<K, T>(
     let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(8));
     // kube's watcher can resume after an error, but gives no sign when it has. So each error gets a new watcher, whose
     // first list shows that the server is back.
-    loop {
+    while !sender.is_closed() {
         let mut events = watcher::watcher(api.clone(), config.clone()).boxed();
         let mut listed = Vec::new();
-        while let Some(event) = events.next().await {
+        let mut is_listing = true;
+        loop {
+            let event = match is_listing {
+                true => tokio::time::timeout(REQUEST_TIMEOUT, events.next()).await,
+                false => Ok(events.next().await),
+            };
+            let Ok(Some(event)) = event else {
+                _ = sender.send(WatchEvent::Lost(format!("cannot list {}: {}", K::plural(&()), no_answer()))).await;
+                break;
+            };
+            is_listing = matches!(event, Ok(Event::Init | Event::InitApply(_)));
             let event = match event {
                 Ok(Event::Init) => continue,
                 Ok(Event::InitApply(object)) => {
@@ -164,15 +156,18 @@ async fn forward_events<K, T>(
     }
 }
 
-fn on_node(node: &str) -> String {
-    format!("spec.nodeName={node}")
+pub async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+        Ok(Err(kube::Error::Api(status))) => {
+            Err(ApiError { code: Some(status.code), cause: escape(&status.message).into_owned() })
+        }
+        Ok(result) => result.map_err(|error| ApiError { code: None, cause: cause_of(&error) }),
+        Err(_) => Err(ApiError { code: None, cause: no_answer() }),
+    }
 }
 
-async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
-    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
-        Ok(result) => result.map_err(|error| cause_of(&error)),
-        Err(_) => Err(format!("the API server did not answer within {REQUEST_TIMEOUT:?}")),
-    }
+fn no_answer() -> String {
+    format!("the API server did not answer within {REQUEST_TIMEOUT:?}")
 }
 
 /// The innermost error: each of kube's layers repeats it.
