@@ -1,6 +1,6 @@
 apiVersion: v2
 name: twinat
-description: A node agent that programs double NAT into the network namespaces of VPN pods
+description: Double NAT for VPN pods, as a Gardener extension, by injection or through a node agent
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -66,3 +66,11 @@ groups:
         annotations:
           summary: A node agent cannot watch the API server.
           description: Its pods keep their rules, but new pods get none.
+      - alert: TwinatAgentMissing
+        # An agent that has no pod is no target, so the second part asks kube-state-metrics.
+        expr: up{container="twinat"} == 0 or up{job="twinat"} == 0 or kube_daemonset_status_number_unavailable{daemonset=~".*twinat.*"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: An agent is not running.
+          description: Nothing repairs its rules. On a node without its agent, new VPN pods get none.

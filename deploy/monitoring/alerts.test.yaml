@@ -110,3 +110,18 @@ tests:
       - expr: *firing
         eval_time: 11m
         exp_samples: [{labels: '{alertname="TwinatNodeCutOff", pod="bad", severity="warning"}', value: 1}]
+
+  - name: an agent that is down or has no pod, but not one that restarts
+    interval: 1m
+    input_series:
+      - {series: 'up{pod="bad", container="twinat"}', values: 1 0x20}
+      - {series: 'up{pod="bad", job="twinat"}', values: 1 0x20}
+      - {series: 'up{pod="good", container="twinat"}', values: 1 0 0 1x20}
+      - {series: 'up{pod="good", container="other"}', values: 0x20}
+      - {series: 'kube_daemonset_status_number_unavailable{pod="bad", daemonset="twinat"}', values: 0 1x20}
+      - {series: 'kube_daemonset_status_number_unavailable{pod="good", daemonset="other"}', values: 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - expr: *firing
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="TwinatAgentMissing", pod="bad", severity="critical"}', value: 3}]

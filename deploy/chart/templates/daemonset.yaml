@@ -1,12 +1,13 @@
 {{- if and .Values.cleanup .Values.dryRun }}
 {{- fail "cleanup and dryRun are both set; cleanup has no dry run, so unset one" }}
 {{- end }}
+{{- if include "twinat.hasDaemonSet" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: {{ include "twinat.name" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "twinat.labels" . | nindent 4 }}
+  labels: {{- merge (include "twinat.labels" . | fromYaml) ((.Values.daemonSet).labels | default dict) | toYaml | nindent 4 }}
 spec:
   selector:
     matchLabels: {{- include "twinat.selectorLabels" . | nindent 6 }}
@@ -29,7 +30,7 @@ spec:
       # A Service named twinat would otherwise set variables that begin with TWINAT_.
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
-      {{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "dnsPolicy" "hostAliases" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{ toJson . }}
       {{- end }}
@@ -48,7 +49,7 @@ spec:
             {{- range .Values.selectors }}
             - {{ printf "--selector=%s" . | quote }}
             {{- end }}
-            {{- with .Values.namespaceSelector }}
+            {{- range prepend (.Values.namespaceSelectors | default list) .Values.namespaceSelector | compact }}
             - {{ printf "--namespace-selector=%s" . | quote }}
             {{- end }}
             - --deletion-grace-period={{ .Values.deletionGracePeriod }}
@@ -58,11 +59,5 @@ spec:
           {{- include "twinat.container" . | nindent 10 }}
           ports:
             - {name: metrics, containerPort: {{ .Values.port }}}
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 5
-            timeoutSeconds: 3
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 20
-            timeoutSeconds: 5
+          {{- include "twinat.probes" . | nindent 10 }}
+{{- end }}

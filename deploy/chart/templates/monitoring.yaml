@@ -8,7 +8,10 @@ metadata:
   labels: {{- merge (include "twinat.labels" . | fromYaml) .Values.podMonitor.labels | toYaml | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "twinat.selectorLabels" . | nindent 6 }}
+    matchLabels:
+      app.kubernetes.io/instance: {{ .Release.Name | quote }}
+    matchExpressions:
+      - {key: app.kubernetes.io/name, operator: In, values: [twinat, twinat-controller]}
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.podMonitor.interval }}

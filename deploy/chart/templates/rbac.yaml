@@ -1,3 +1,4 @@
+{{- if include "twinat.hasDaemonSet" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -15,8 +16,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   {{- if not .Values.dryRun }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   {{- end }}
-  {{- if .Values.namespaceSelector }}
+  {{- if or .Values.namespaceSelector .Values.namespaceSelectors }}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   {{- end }}
 ---
@@ -33,3 +35,4 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "twinat.name" . }}
     namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,4 +1,4 @@
-# The seed end with HA. Prefer the DaemonSet here: a sidecar that crashes makes the whole pod unready.
+# The seed end with HA.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources: [scrape.yaml]
@@ -10,4 +10,6 @@ replacements:
   - source: {kind: Deployment, name: kube-apiserver, fieldPath: "spec.template.spec.containers.[name=vpn-client-0].env"}
     targets:
       - select: {kind: Deployment, name: kube-apiserver}
-        fieldPaths: ["spec.template.spec.initContainers.[name=twinat].env"]
+        fieldPaths:
+          - spec.template.spec.initContainers.[name=twinat-init].env
+          - spec.template.spec.initContainers.[name=twinat].env

@@ -1,18 +1,37 @@
-# It comes after vpn2's init container, which sets the sysctls.
+# No other container starts until this one has put the rules in force.
+- op: add
+  path: /spec/template/spec/initContainers/0
+  value:
+    name: twinat-init
+    image: twinat:0.1.0
+    args: [run, --once, --rules-only, --side=seed, --log-format=json]
+    env: []
+    terminationMessagePolicy: FallbackToLogsOnError
+    resources:
+      requests: {cpu: 5m, memory: 16Mi}
+    securityContext:
+      # Kubernetes gives added capabilities only to uid 0.
+      runAsUser: 0
+      runAsGroup: 0
+      runAsNonRoot: false
+      allowPrivilegeEscalation: false
+      readOnlyRootFilesystem: true
+      capabilities: {drop: [ALL], add: [NET_ADMIN]}
+      seccompProfile: {type: RuntimeDefault}
+# The agent comes after vpn2's init container, which sets the sysctls.
 - op: add
   path: /spec/template/spec/initContainers/-
   value:
     name: twinat
     image: twinat:0.1.0
     restartPolicy: Always
-    args: [run, --side=seed, "--listen=:9470", --log-format=json]
+    args: [run, --restart, --side=seed, "--listen=:9470", --log-format=json]
     env: []
     ports:
       - {name: twinat-metrics, containerPort: 9470}
-    # No probes: one that failed would take kube-apiserver out of service.
+    # kube-apiserver is out of service while a sidecar is down. So this one has no probe or limit, and never exits.
     resources:
       requests: {cpu: 5m, memory: 16Mi}
-      limits: {memory: 64Mi}
     securityContext:
       # Kubernetes gives added capabilities only to uid 0.
       runAsUser: 0

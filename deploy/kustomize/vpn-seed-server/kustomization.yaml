@@ -10,4 +10,6 @@ replacements:
   - source: {kind: Deployment, name: vpn-seed-server, fieldPath: "spec.template.spec.containers.[name=vpn-seed-server].env"}
     targets:
       - select: {kind: Deployment, name: vpn-seed-server}
-        fieldPaths: ["spec.template.spec.initContainers.[name=twinat].env"]
+        fieldPaths:
+          - spec.template.spec.initContainers.[name=twinat-init].env
+          - spec.template.spec.initContainers.[name=twinat].env

@@ -1,4 +1,24 @@
-# It comes after vpn2's init container, which sets the sysctls.
+# No other container starts until this one has put the rules in force.
+- op: add
+  path: /spec/template/spec/initContainers/0
+  value:
+    name: twinat-init
+    image: twinat:0.1.0
+    args: [run, --once, --rules-only, --side=seed, --log-format=json]
+    env: []
+    terminationMessagePolicy: FallbackToLogsOnError
+    resources:
+      requests: {cpu: 5m, memory: 16Mi}
+    securityContext:
+      # Kubernetes gives added capabilities only to uid 0.
+      runAsUser: 0
+      runAsGroup: 0
+      runAsNonRoot: false
+      allowPrivilegeEscalation: false
+      readOnlyRootFilesystem: true
+      capabilities: {drop: [ALL], add: [NET_ADMIN]}
+      seccompProfile: {type: RuntimeDefault}
+# The agent comes after vpn2's init container, which sets the sysctls.
 - op: add
   path: /spec/template/spec/initContainers/-
   value:
@@ -9,7 +29,6 @@
     env: []
     ports:
       - {name: twinat-metrics, containerPort: 9470}
-    # The VPN starts only once the rules are in force.
     startupProbe:
       httpGet: {path: /readyz, port: 9470}
       periodSeconds: 1

@@ -9,4 +9,6 @@ replacements:
   - source: {group: apps, name: vpn-shoot, fieldPath: "spec.template.spec.containers.0.env"}
     targets:
       - select: {group: apps, name: vpn-shoot}
-        fieldPaths: ["spec.template.spec.initContainers.[name=twinat].env"]
+        fieldPaths:
+          - spec.template.spec.initContainers.[name=twinat-init].env
+          - spec.template.spec.initContainers.[name=twinat].env
