@@ -18,12 +18,12 @@ DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2 openssl openvpn
 LAB_PACKAGES := $(DEMO_PACKAGES) conntrack iptables nftables util-linux
 TEST_PACKAGES := $(LAB_PACKAGES) systemd tcpdump
 # The last is for its seccomp profile, which stands for RuntimeDefault in the tests.
-CLUSTER_PACKAGES := $(LAB_PACKAGES) crun umoci golang-github-containers-common
+CLUSTER_PACKAGES := $(LAB_PACKAGES) containernetworking-plugins crun umoci golang-github-containers-common
 
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
 .DEFAULT_GOAL := help
-.PHONY: help build image package demo demo-ha lint chaos bench
+.PHONY: help build image image-all package demo demo-ha lint chaos bench
 .PHONY: test test-released test-upgrade test-cluster test-kernel test-install
 .PHONY: deps build-deps demo-deps lab-deps cluster-deps promtool lab
 
@@ -35,6 +35,9 @@ build: build-deps ## Build target/release/twinat
 
 image: $(if $(BINARY),,build) ## Build the OCI archive target/twinat.oci.tar, from a release build or from BINARY
 	@scripts/build-image "$(or $(BINARY),$(TARGET_DIR)/release/twinat)" "$(IMAGE)"
+
+image-all: build-deps ## Build the same archive for amd64 and arm64. Needs Debian and rustup
+	@amd64=$$(scripts/cross-build amd64) && arm64=$$(scripts/cross-build arm64) && scripts/build-image "$$amd64" "$$arm64" "$(IMAGE)"
 
 package: build ## Build dist/twinat_VERSION_ARCHITECTURE.deb
 	@scripts/install-packages dpkg-dev
@@ -67,9 +70,9 @@ test-upgrade: lab-deps ## Build the release from git history, and upgrade from i
 	$(CARGO) build --locked --workspace --bin twinat --test upgrade
 	released=$$(scripts/build-release) && LAB_RELEASED=$$released $(CARGO_TEST) --test upgrade -- $(TEST_OPTIONS)
 
-test-cluster: cluster-deps promtool ## Test node mode, the chart and the image against a real API server. Needs micromamba
+test-cluster: cluster-deps promtool ## Test the extension, injection, node mode and deploy/ in real clusters. Needs micromamba
 	$(CARGO) build --locked --workspace --bin twinat --test node
-	$(CARGO_TEST) --test node --test deploy --test released_node -- $(TEST_OPTIONS)
+	$(CARGO_TEST) --test node --test deploy --test released_node --test controller --test landscape -- $(TEST_OPTIONS)
 
 test-kernel: lab-deps ## Run the main end-to-end tests on Debian 12's Linux 6.1, under qemu
 	@scripts/install-packages qemu-system-x86 busybox-static kmod jq
@@ -102,6 +105,7 @@ lab-deps:
 cluster-deps:
 	@scripts/install-kubernetes .tools/kubernetes
 	@scripts/install-packages $(CLUSTER_PACKAGES)
+	@scripts/unpack-packages .tools/containers containerd runc busybox-static
 
 promtool:
 	@scripts/install-promtool .tools/bin

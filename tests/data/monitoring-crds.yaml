@@ -26,6 +26,11 @@ items:
                       type: object
                       properties:
                         matchLabels: &map {type: object, additionalProperties: &text {type: string}}
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            properties: {key: *text, operator: *text, values: {type: array, items: *text}}
                     podMetricsEndpoints:
                       type: array
                       items:
@@ -101,6 +106,8 @@ items:
                       properties:
                         credentials: {type: object, properties: {name: *text, key: *text}}
                     relabelings: *relabelings
+                    metricRelabelings: *relabelings
+                    sampleLimit: {type: integer}
                     kubernetesSDConfigs:
                       type: array
                       items:

@@ -67,4 +67,4 @@ pub use scratch::Scratch;
 pub use settings::Settings;
 pub use tun::Tun;
 pub use vpn2::{Iptables, Vpn2};
-pub use wait::{brief, holds_for, patience, scaled, wait_for, wait_until};
+pub use wait::{brief, holds_for, patience, scaled, wait_for, wait_for_cluster, wait_until};

@@ -32,14 +32,25 @@ pub fn brief() -> Duration {
 
 /// Polls until `probe` yields a value, and panics naming `what` when [`patience`] runs out.
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    poll(what, patience(), POLL, probe)
+}
+
+/// Like [`wait_for`], for what takes a cluster's controllers several steps. Each look costs a run of kubectl.
+#[track_caller]
+pub fn wait_for_cluster<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    poll(what, 12 * patience(), 30 * POLL, probe)
+}
+
+#[track_caller]
+fn poll<T>(what: &str, limit: Duration, pause: Duration, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(start.elapsed() < patience(), "gave up after {:.0?} waiting for {what}", start.elapsed());
-        sleep(POLL.max(start.elapsed() / 20));
+        assert!(start.elapsed() < limit, "gave up after {:.0?} waiting for {what}", start.elapsed());
+        sleep(pause.max(start.elapsed() / 20));
     }
 }
 

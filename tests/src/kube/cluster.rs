@@ -1,5 +1,6 @@
 //! The control plane. No controller, scheduler or kubelet runs.
 
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -8,12 +9,15 @@ use std::sync::{Arc, LazyLock, Mutex};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::repository;
+use super::machine::Machine;
+use super::{installed, items, repository};
 use crate::process::lock;
 use crate::{Netns, Outcome, Process, Scratch, patience};
 
-pub(super) const ADDRESS: &str = "192.0.2.1";
-pub(super) const PORT: u16 = 6443;
+pub(super) const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+pub(super) const PORT: u16 = 443;
+/// The names under which pods and controllers dial an API server.
+const SERVER_NAMES: &str = "IP:203.0.113.1,DNS:kubernetes.default.svc,DNS:kube-apiserver.shoot--lab--a.svc";
 const ADMIN_TOKEN: &str = "lab";
 
 /// etcd and kube-apiserver with RBAC, in a namespace of their own. Clones refer to the same cluster.
@@ -23,6 +27,9 @@ pub struct Cluster(Arc<ControlPlane>);
 struct ControlPlane {
     server: Mutex<Option<Process>>,
     _etcd: Process,
+    /// Where the daemons run, if the cluster is to have a kubelet.
+    machine: Option<Machine>,
+    address: Ipv4Addr,
     netns: Netns,
     folder: Scratch,
     hosts: AtomicU8,
@@ -37,17 +44,20 @@ impl Cluster {
 
     /// Starts a new one, and waits until it is ready.
     pub fn start() -> Self {
-        let (netns, folder) = (Netns::new("control-plane"), Scratch::new());
+        Self::start_at(ADDRESS, &Netns::new("control-plane"), None)
+    }
+
+    pub(super) fn start_at(address: Ipv4Addr, netns: &Netns, machine: Option<Machine>) -> Self {
+        let folder = Scratch::new();
         // Unless it is given an Ethernet address, a bridge takes its ports' lowest, and so changes it as nodes come and go.
-        netns.ip("link add switch address 02:00:00:00:00:01 type bridge");
-        netns.ip(&format!("address add {ADDRESS}/24 dev switch\nlink set switch up"));
+        netns.ip(&format!("link add switch address 02:00:00:00:00:{:02x} type bridge", address.octets()[3]));
+        netns.ip(&format!("address add {address}/24 dev switch\nlink set switch up"));
         folder.write("tokens.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters\n"));
-        let key = folder.path().join("accounts.pem");
-        netns.run(&format!("openssl ecparam -name prime256v1 -genkey -noout -out {}", key.display()));
-        let mut etcd = netns.command(tool("etcd"));
-        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync"]).current_dir(folder.path());
-        let _etcd = Process::spawn("etcd", etcd);
-        let cluster = Self(Arc::new(ControlPlane { server: Mutex::new(None), _etcd, netns, folder, hosts: 1.into() }));
+        write_keys(netns, &folder, address);
+        let mut etcd = daemon(netns, machine.as_ref(), &folder, "etcd");
+        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync"]);
+        let (server, _etcd, netns) = (Mutex::new(None), Process::spawn("etcd", etcd), netns.clone());
+        let cluster = Self(Arc::new(ControlPlane { server, _etcd, machine, address, netns, folder, hosts: 1.into() }));
         cluster.0.folder.write("admin", cluster.kubeconfig(ADMIN_TOKEN));
         cluster.start_api_server();
         cluster
@@ -56,14 +66,18 @@ impl Cluster {
     /// Starts the API server, after [`Cluster::kill_api_server`], and waits until it is ready.
     pub fn start_api_server(&self) {
         let flags = format!(
-            "--etcd-servers=http://127.0.0.1:2379 --advertise-address={ADDRESS} --secure-port={PORT} --cert-dir=. \
+            "--etcd-servers=http://127.0.0.1:2379 --advertise-address={} --secure-port={PORT} \
+             --tls-cert-file=server.crt --tls-private-key-file=server.key --kubelet-preferred-address-types=InternalIP \
              --service-cluster-ip-range=203.0.113.0/24 --authorization-mode=RBAC --token-auth-file=tokens.csv \
              --service-account-issuer=lab --service-account-key-file=accounts.pem \
-             --service-account-signing-key-file=accounts.pem --disable-admission-plugins=ServiceAccount \
-             --allow-privileged"
+             --service-account-signing-key-file=accounts.pem --allow-privileged \
+             --enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            self.address()
         );
-        let mut command = self.0.netns.command(tool("kube-apiserver"));
-        command.args(flags.split_whitespace()).current_dir(self.0.folder.path());
+        let mut command = self.daemon("kube-apiserver");
+        command.args(flags.split_whitespace());
+        // It would wait for the controller manager to make each namespace's account.
+        command.args(self.0.machine.is_none().then_some("--disable-admission-plugins=ServiceAccount"));
         let (server, start) = (Process::spawn("kube-apiserver", command), std::time::Instant::now());
         let listens = || server.log().contains("Serving securely");
         while !(listens() && self.try_kubectl("get --raw /readyz", "").succeeded()) {
@@ -97,6 +111,54 @@ impl Cluster {
         serde_json::from_str(&self.kubectl(&format!("{line} -o json"))).expect("kubectl prints JSON")
     }
 
+    /// The objects that `kubectl get LINE` lists.
+    #[track_caller]
+    pub fn list(&self, line: &str) -> Vec<Value> {
+        items(&self.json(&format!("get {line}"))["items"]).cloned().collect()
+    }
+
+    /// Creates or changes the objects.
+    #[track_caller]
+    pub fn apply(&self, objects: impl IntoIterator<Item = Value>) {
+        let manifests: String = objects.into_iter().map(|object| object.to_string()).collect();
+        self.try_kubectl("apply --server-side --force-conflicts -f -", &manifests).success();
+    }
+
+    /// Sends a JSON merge patch to the object that `words` name.
+    #[track_caller]
+    pub fn merge(&self, words: &str, patch: Value) {
+        self.try_kubectl(&format!("patch {words} --type=merge --patch-file=/dev/stdin"), &patch.to_string()).success();
+    }
+
+    /// The namespace's Events that twinat wrote, each as `REASON: NOTE`.
+    #[track_caller]
+    pub fn events(&self, namespace: &str) -> Vec<String> {
+        let events =
+            self.list(&format!("-n {namespace} events.events.k8s.io --field-selector=reportingController=twinat"));
+        let text = |field: &Value| field.as_str().unwrap_or_default().to_owned();
+        events.iter().map(|event| format!("{}: {}", text(&event["reason"]), text(&event["note"]))).collect()
+    }
+
+    /// Runs twinat as the administrator, and does not require it to succeed.
+    #[track_caller]
+    pub fn twinat(&self, line: &str) -> Outcome {
+        Outcome::of(self.as_administrator(crate::twinat_binary(), line.split_whitespace()), "")
+    }
+
+    /// Installs the custom resource definitions in this file or folder.
+    #[track_caller]
+    pub fn define(&self, path: &Path) {
+        static ALONE: Mutex<()> = Mutex::new(());
+        let _alone = lock(&ALONE);
+        self.kubectl(&format!("apply --server-side -f {}", path.display()));
+        self.kubectl(&format!("wait --for=condition=Established -f {}", path.display()));
+    }
+
+    /// The API server's address.
+    pub fn address(&self) -> Ipv4Addr {
+        self.0.address
+    }
+
     /// Runs helm as the administrator in the chart's folder, and does not require it to succeed.
     #[track_caller]
     pub fn helm<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Outcome {
@@ -105,16 +167,21 @@ impl Cluster {
         Outcome::of(command, "")
     }
 
-    /// Applies a component from deploy/kustomize to a workload of this kind and name, and returns all manifests.
+    /// Applies components from deploy/kustomize, separated by spaces, to a workload of this kind and name. Returns all
+    /// manifests.
     #[track_caller]
-    pub fn kustomize(&self, component: &str, kind: &str, name: &str, template: &Value) -> String {
+    pub fn kustomize(&self, components: &str, kind: &str, name: &str, template: &Value) -> String {
         let spec = json!({"selector": {"matchLabels": template["metadata"]["labels"]}, "template": template});
         let workload = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
         let folder = Scratch::new();
         folder.write("workload.json", workload.to_string());
-        let source = repository("deploy/kustomize").join(component);
-        std::os::unix::fs::symlink(source, folder.path().join("component")).expect("linking the component");
-        folder.write("kustomization.yaml", "resources: [workload.json]\ncomponents: [component]\n");
+        let components: Vec<_> = components.split(' ').collect();
+        for name in &components {
+            let source = repository("deploy/kustomize").join(name);
+            std::os::unix::fs::symlink(source, folder.path().join(name)).expect("linking a component");
+        }
+        folder
+            .write("kustomization.yaml", json!({"resources": ["workload.json"], "components": components}).to_string());
         self.kubectl(&format!("kustomize {}", folder.path().display()))
     }
 
@@ -127,23 +194,21 @@ impl Cluster {
     /// The objects that the server would store for these manifests, which must pass its strict dry run.
     #[track_caller]
     pub fn admit(&self, manifests: &str) -> Vec<Value> {
-        static DEFINITIONS: Mutex<()> = Mutex::new(());
         if manifests.contains("monitoring.coreos.com") {
-            let (_alone, file) = (lock(&DEFINITIONS), repository("tests/data/monitoring-crds.yaml"));
-            self.kubectl(&format!("apply -f {}", file.display()));
-            self.kubectl(&format!("wait --for=condition=Established -f {}", file.display()));
+            self.define(&repository("tests/data/monitoring-crds.yaml"));
         }
         let text = self.dry_run(manifests).success();
         serde_json::Deserializer::from_str(&text).into_iter().map(|object| object.expect("JSON")).collect()
     }
 
-    /// The certificates that the API server's is checked against.
-    pub(super) fn authority(&self) -> PathBuf {
-        self.0.folder.path().join("apiserver.crt")
+    /// The certificate that the API server's is checked against.
+    pub fn authority(&self) -> PathBuf {
+        self.0.folder.path().join("ca.crt")
     }
 
     pub(super) fn kubeconfig(&self, token: &str) -> String {
-        let cluster = json!({"server": format!("https://{ADDRESS}:{PORT}"), "certificate-authority": self.authority()});
+        let cluster =
+            json!({"server": format!("https://{}:{PORT}", self.address()), "certificate-authority": self.authority()});
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "lab",
             "clusters": [{"name": "lab", "cluster": cluster}],
@@ -166,15 +231,53 @@ impl Cluster {
         self.0.netns.ip(&format!("link set port{host} {}", if cut_off { "nomaster" } else { "master switch" }));
     }
 
-    fn client<'a>(&self, program: &str, args: impl IntoIterator<Item = &'a str>) -> Command {
-        let mut command = self.0.netns.command(tool(program));
+    /// A program of Kubernetes that runs beside the API server, in the folder with its keys and the file `admin`.
+    pub(super) fn daemon(&self, name: &str) -> Command {
+        daemon(&self.0.netns, self.0.machine.as_ref(), &self.0.folder, name)
+    }
+
+    pub(super) fn machine(&self) -> &Machine {
+        self.0.machine.as_ref().expect("the cluster has a machine")
+    }
+
+    pub(super) fn folder(&self) -> &Scratch {
+        &self.0.folder
+    }
+
+    fn client<'a>(&self, name: &str, args: impl IntoIterator<Item = &'a str>) -> Command {
+        self.as_administrator(tool(name), args)
+    }
+
+    fn as_administrator<'a>(&self, program: impl AsRef<Path>, args: impl IntoIterator<Item = &'a str>) -> Command {
+        let mut command = self.0.netns.command(program.as_ref());
         command.args(args).env("HOME", self.0.folder.path()).env("KUBECONFIG", self.0.folder.path().join("admin"));
         command
     }
 }
 
+fn daemon(netns: &Netns, machine: Option<&Machine>, folder: &Scratch, name: &str) -> Command {
+    let mut command = machine.map_or_else(|| netns.command(tool(name)), |machine| machine.command(tool(name)));
+    command.current_dir(folder.path()).env("HOME", folder.path());
+    command
+}
+
+/// The server needs an authority apart from itself, since rustls takes no authority's certificate for a server's.
+fn write_keys(netns: &Netns, folder: &Scratch, address: Ipv4Addr) {
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2";
+    for line in [
+        "ecparam -name prime256v1 -genkey -noout -out accounts.pem".to_owned(),
+        format!("{request} -subj /CN=authority -keyout ca.key -out ca.crt"),
+        format!(
+            "{request} -subj /CN=server -keyout server.key -out server.crt -CA ca.crt -CAkey ca.key \
+             -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:{address},{SERVER_NAMES}"
+        ),
+    ] {
+        let mut command = netns.command("openssl");
+        command.args(line.split_whitespace()).current_dir(folder.path());
+        Outcome::of(command, "").success();
+    }
+}
+
 fn tool(name: &str) -> PathBuf {
-    let path = repository(".tools").join(Path::new("kubernetes/bin")).join(name);
-    assert!(path.is_file(), "{} is missing: run `make cluster-deps`", path.display());
-    path
+    installed("kubernetes/bin").join(name)
 }

@@ -33,6 +33,11 @@ impl Image {
         Self { folder }
     }
 
+    /// The OCI archive.
+    pub fn archive(&self) -> std::path::PathBuf {
+        self.folder.path().join("image.tar")
+    }
+
     /// The unpacked files.
     pub fn root(&self) -> std::path::PathBuf {
         self.folder.path().join("bundle/rootfs")

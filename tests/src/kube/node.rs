@@ -1,14 +1,13 @@
 //! A node: a PID namespace with its own `/proc`, so that an agent there sees none of the machine's processes.
 
 use std::fs;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::Cluster;
+use super::cgroups::{Cgroup, Hierarchy};
 use crate::{Netns, Process, Scratch, wait_for};
 
 /// A node, and a Kubernetes namespace of the same name for its pods.
@@ -20,7 +19,7 @@ pub struct Node {
     netns: Netns,
     agent_netns: Netns,
     pub(super) folder: Scratch,
-    cgroups: Cgroups,
+    cgroup: Cgroup,
 }
 
 /// A process in a [`Node`]. It is killed when dropped.
@@ -30,12 +29,6 @@ pub struct Task {
     pid: u32,
 }
 
-/// A cgroup below this process's own. A shell removes it when its stdin closes, as for [`Scratch`].
-struct Cgroups {
-    root: PathBuf,
-    cleaner: Child,
-}
-
 impl Node {
     /// Adds a node to `cluster`.
     pub fn new(cluster: Cluster) -> Self {
@@ -43,14 +36,14 @@ impl Node {
         let number = cluster.attach(&agent_netns);
         let name = format!("node-{number}");
         cluster.kubectl(&format!("create namespace {name}"));
-        let cgroups = Cgroups::new(&folder);
+        let cgroup = Cgroup::new(&Hierarchy::version_2().own, &folder);
         // crun refuses a machine that has both cgroup versions mounted, so the node has the lab's subtree alone.
         let script = r#"mount --bind "$0" /sys/fs/cgroup && echo up && exec sleep infinity"#;
         let mut init = netns.command("unshare");
-        init.args(["--pid", "--kill-child", "--mount-proc", "sh", "-c", script]).arg(&cgroups.root);
+        init.args(["--pid", "--kill-child", "--mount-proc", "sh", "-c", script]).arg(&cgroup.path);
         let init = Task::spawn("the node's init", init);
         init.parent.wait_for_log("up\n");
-        Self { cluster, name, number, init, netns, agent_netns, folder, cgroups }
+        Self { cluster, name, number, init, netns, agent_netns, folder, cgroup }
     }
 
     /// Its name, and that of its pods' namespace.
@@ -84,7 +77,7 @@ impl Node {
     pub(super) fn pause(&self, netns: &Netns, cgroup: &str) -> Task {
         let mut command = self.command(netns);
         command.args("setpriv --reuid=65535 --regid=65535 --clear-groups sleep infinity".split(' '));
-        let (task, cgroup) = (Task::spawn("a pause process", command), self.cgroups.root.join(cgroup));
+        let (task, cgroup) = (Task::spawn("a pause process", command), self.cgroup.path.join(cgroup));
         let joined =
             fs::create_dir_all(&cgroup).and_then(|()| fs::write(cgroup.join("cgroup.procs"), task.pid.to_string()));
         joined.unwrap_or_else(|error| panic!("joining {}: {error}", cgroup.display()));
@@ -126,29 +119,6 @@ impl Task {
 impl Drop for Task {
     fn drop(&mut self) {
         self.stop(Signal::SIGKILL);
-    }
-}
-
-impl Cgroups {
-    fn new(unique: &Scratch) -> Self {
-        let read = |path| fs::read_to_string(path).expect("reading /proc");
-        let (mounts, cgroups) = (read("/proc/self/mounts"), read("/proc/self/cgroup"));
-        let mount = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>()).find(|words| words[2] == "cgroup2");
-        let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/"));
-        let (mount, own) = mount.zip(own).expect("the Kubernetes tests need cgroup2 to be mounted");
-        let root = Path::new(mount[1]).join(own).join(unique.path().file_name().expect("a folder has a name"));
-        fs::create_dir(&root).unwrap_or_else(|error| panic!("the lab cannot make {}: {error}", root.display()));
-        let script = r#"trap '' INT TERM HUP; read -r _
-            for _ in $(seq 100); do find "$0" -depth -type d -delete && exit; sleep 0.1; done"#;
-        let mut cleaner = Command::new("sh");
-        cleaner.args(["-c", script]).arg(&root).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        Self { cleaner: cleaner.process_group(0).spawn().expect("starting sh"), root }
-    }
-}
-
-impl Drop for Cgroups {
-    fn drop(&mut self) {
-        _ = self.cleaner.wait();
     }
 }
 

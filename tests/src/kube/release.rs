@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
@@ -16,6 +17,8 @@ pub struct Release<'a> {
     /// The DaemonSet's pod spec, as the API server has it.
     pub spec: Value,
     pub(super) token: String,
+    /// Its agent's way to the API server.
+    pub kubeconfig: PathBuf,
 }
 
 /// A running `twinat node`. Dropping it is a SIGKILL.
@@ -28,13 +31,19 @@ impl Node {
     /// Installs or upgrades this node's release of the chart. `args` are helm's, such as `--set=dryRun=true`.
     #[track_caller]
     pub fn install(&self, args: &[&str]) -> Release<'_> {
-        let (cluster, namespace, name) = (&self.cluster, self.name(), format!("twinat-{}", self.name()));
+        self.install_as("twinat", args)
+    }
+
+    /// The same for another release. Its agent gets its own credentials, but needs a `port` of its own.
+    #[track_caller]
+    pub fn install_as(&self, prefix: &str, args: &[&str]) -> Release<'_> {
+        let (cluster, namespace, name) = (&self.cluster, self.name(), format!("{prefix}-{}", self.name()));
         cluster.helm(["upgrade", "--install", &name, ".", "-n", namespace].into_iter().chain(args.to_vec())).success();
         let spec = cluster.json(&format!("get -n {namespace} daemonset {name}"))["spec"]["template"]["spec"].take();
         let account = spec["serviceAccountName"].as_str().expect("the DaemonSet names its account");
         let token = cluster.kubectl(&format!("create token -n {namespace} {account}"));
-        self.folder.write("kubeconfig", cluster.kubeconfig(token.trim()));
-        Release { node: self, spec, token }
+        let kubeconfig = self.folder.write(&format!("{prefix}.kubeconfig"), cluster.kubeconfig(token.trim()));
+        Release { node: self, spec, token, kubeconfig }
     }
 
     /// `helm uninstall`.
@@ -92,7 +101,7 @@ impl<'a> Release<'a> {
             &format!("--bounding-set=-all{}", added.to_lowercase()),
         ]);
         command.arg(twinat_binary()).args(args).envs(self.node.environment(container));
-        command.env("KUBECONFIG", self.node.folder.path().join("kubeconfig"));
+        command.env("KUBECONFIG", &self.kubeconfig);
         command
     }
 }

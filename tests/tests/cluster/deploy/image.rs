@@ -65,54 +65,6 @@ fn the_node_agent_carries_traffic_with_the_charts_settings_and_in_cluster_creden
 }
 
 #[test]
-fn the_plain_example_joins_two_ends_with_its_own_openvpn_configs() {
-    let (cluster, lab) = (Cluster::shared(), Lab::builder().build_without_tunnels());
-    let node = Node::new(cluster.clone());
-    let ends = [(lab.seed(), "serverAuth"), (lab.shoot(), "clientAuth")].map(|(end, usage)| {
-        let folder = Scratch::new();
-        let keys = format!(
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN={usage} \
-             -addext extendedKeyUsage={usage} -addext keyUsage=digitalSignature,keyCertSign \
-             -keyout {0}/keys/tls.key -out {0}/keys/tls.crt",
-            folder.path().display()
-        );
-        ["keys", "config", "twinat"].iter().for_each(|name| fs::create_dir(folder.path().join(name)).unwrap());
-        end.run(&keys);
-        (end, folder)
-    });
-    for (own, other) in [(0, 1), (1, 0)] {
-        fs::copy(ends[other].1.path().join("keys/tls.crt"), ends[own].1.path().join("keys/ca.crt")).unwrap();
-    }
-    assert_eq!(lab.seed().proxy().who("10.100.23.42"), "seed-end");
-
-    let _running = ends.each_ref().map(|(end, folder)| {
-        let example = repository("deploy/example").join(end.side().name());
-        let objects = cluster.admit(&cluster.kubectl(&format!("kustomize {}", example.display())));
-        let data = |name: &str| {
-            let map = objects.iter().find(|object| object["metadata"]["name"] == name).unwrap();
-            map["data"].as_object().unwrap().iter().map(|(key, text)| (key, text.as_str().unwrap()))
-        };
-        for (map, place) in [("twinat", "twinat"), ("openvpn", "config")] {
-            for (file, text) in data(map) {
-                fs::write(folder.path().join(place).join(file), text.replace("vpn.example.com", "198.51.100.10"))
-                    .unwrap();
-            }
-        }
-        let spec = pod_spec(&objects);
-        let mut container = sidecar(spec).clone();
-        container["env"] = data("end").map(|(name, value)| json!({"name": name, "value": value})).collect();
-        let task = IMAGE.start(&node, end, spec, &container, &[(&folder.path().join("twinat"), "/etc/twinat")]);
-        wait_for_startup(end, &container, &task);
-
-        let words = spec["containers"][0]["command"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
-        let line = words.collect::<Vec<_>>().join(" ").replace("/etc/openvpn", folder.path().to_str().unwrap());
-        (task, end.spawn(&format!("setpriv --no-new-privs --bounding-set=-all,+net_admin {line}")))
-    });
-    lab.seed().proxy().wait_for_host("10.100.23.42", "shoot");
-    lab.seed().proxy().assert_reaches_shoot("10.96.0.1");
-}
-
-#[test]
 fn the_image_has_one_program_and_the_licences_of_its_libraries() {
     let root = IMAGE.root();
     assert_eq!(fs::read_dir(root.join("usr/bin")).unwrap().count(), 1);

@@ -38,7 +38,10 @@ fn the_chart_passes_the_strict_dry_run_in_every_form() {
     );
     let base = ["ServiceAccount", "ClusterRole", "ClusterRoleBinding", "DaemonSet"];
     for args in ["", "-f values-seed.yaml", "-f values-shoot.yaml", "--set=cleanup=true", "--set=dryRun=true"] {
-        let objects = cluster.admit(&render(args).success());
+        let mut objects = cluster.admit(&render(args).success());
+        if args.contains("seed") {
+            assert_eq!(objects.remove(0)["kind"], "NetworkPolicy");
+        }
         assert_eq!(kinds(&objects), base, "{args}");
         assert_eq!(objects[3]["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"], 0);
     }
@@ -52,12 +55,49 @@ fn the_chart_passes_the_strict_dry_run_in_every_form() {
 
     for (args, word) in [
         ("--set=selector=app=vpn", "selector"),
+        ("--set=selectors[0]=app:vpn", "selectors"),
+        ("--set=namespaceSelector=a=b\\,", "namespaceSelector"),
+        ("--set=controller.fallbackAfter=0s", "fallbackAfter"),
         ("--set=deletionGracePeriod=120", "deletionGracePeriod"),
         ("--set-json=selectors=[]", "selectors"),
         ("--set=cleanup=true,dryRun=true", "both set"),
     ] {
         render(args).assert_fails(1, &[word]);
     }
+}
+
+#[test]
+fn the_chart_takes_gardenlets_values_and_its_presets_have_gardeners_labels() {
+    let cluster = Cluster::shared();
+    cluster.kubectl("create namespace garden");
+    let admit = |args: &str| {
+        cluster.admit(&cluster.helm(["template", "twinat", "."].into_iter().chain(args.split(' '))).success())
+    };
+    let of_kind = |objects: &[Value], kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap().clone();
+
+    let objects = admit("--set=controller.enabled=true,daemonSet.enabled=false,gardener.version=1,dnsPolicy=Default");
+    assert!(!kinds(&objects).contains(&"DaemonSet"));
+    assert_eq!(
+        (&of_kind(&objects, "Deployment")["spec"]["replicas"], &pod_spec(&objects)["dnsPolicy"]),
+        (&json!(2), &json!("Default"))
+    );
+
+    for preset in ["values-seed.yaml", "values-shoot.yaml"] {
+        let objects = admit(&format!("-f {preset} --set=podMonitor.enabled=true"));
+        let daemon_set = of_kind(&objects, "DaemonSet");
+        let pod_labels = &daemon_set["spec"]["template"]["metadata"]["labels"];
+        for labels in [&daemon_set["metadata"]["labels"], pod_labels] {
+            assert_eq!(labels["node.gardener.cloud/critical-component"], "true");
+        }
+        assert_eq!(pod_labels["networking.gardener.cloud/to-apiserver"], "allowed");
+        assert!(preset.contains(of_kind(&objects, "PodMonitor")["metadata"]["labels"]["prometheus"].as_str().unwrap()));
+        let policies = objects.iter().filter(|object| object["kind"] == "NetworkPolicy");
+        assert_eq!(policies.count(), if preset.contains("seed") { 2 } else { 0 });
+    }
+
+    // As after `helm upgrade --reuse-values` from a release that lacked these.
+    let former = "--set=controller=null,daemonSet=null,networkPolicy=null,namespaceSelectors=null,dnsPolicy=null,hostAliases=null";
+    assert_eq!(kinds(&admit(former)), ["ServiceAccount", "ClusterRole", "ClusterRoleBinding", "DaemonSet"]);
 }
 
 #[test]
@@ -70,7 +110,10 @@ fn the_charts_account_may_do_no_more_than_the_agent_needs() {
         table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<BTreeSet<_>>()
     };
     let granted = &rights(&account) - &rights("nobody");
-    assert_eq!(Vec::from_iter(granted), ["pods [] [] [list watch]", "pods/status [] [] [patch]"]);
+    assert_eq!(
+        Vec::from_iter(granted),
+        ["events.events.k8s.io [] [] [create patch]", "pods [] [] [list watch]", "pods/status [] [] [patch]"]
+    );
 }
 
 #[test]
@@ -88,6 +131,10 @@ fn the_components_add_a_sidecar_to_each_of_gardeners_workloads() {
         let (spec, labels) = (pod_spec(&objects), &template["metadata"]["labels"]);
         let sidecar = sidecar(spec);
         assert_eq!(sidecar["env"], spec["containers"][usize::from(name == "kube-apiserver")]["env"]);
+        assert_eq!(
+            (&spec["initContainers"][0]["name"], &spec["initContainers"][0]["env"]),
+            (&json!("twinat-init"), &sidecar["env"])
+        );
         assert_eq!(
             (&sidecar["restartPolicy"], &sidecar["securityContext"]["runAsNonRoot"]),
             (&json!("Always"), &json!(false))

@@ -1,5 +1,8 @@
 //! `twinat node` against a real API server, under the chart's service account and capabilities.
 
+mod reporting;
+mod several_releases;
+
 use std::time::{Duration, Instant};
 
 use serde_json::json;
