@@ -18,6 +18,12 @@ pub(super) fn add_rule(table: &mut Builder<'_>, chain: ChainId, version: IpVersi
     }
 }
 
+/// Cheap tests that no canary passes, nor any other packet to its port.
+pub(super) fn other_ports(table: &Builder<'_>) -> impl Iterator<Item = Step> + use<> {
+    let other_than = |port| Word(WordTest { equal: false, ..WordTest::for_destination_port(port) });
+    table.intent.canary_ports().into_iter().map(other_than)
+}
+
 /// A canary must come from a caller, as any other connection must. Then it gets an address of this host.
 pub(super) fn hand_to_the_agent(table: &mut Builder<'_>) {
     for version in IpVersion::ALL {

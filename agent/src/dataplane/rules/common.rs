@@ -20,6 +20,10 @@ pub const PRESENCE_TARGET: Ipv4Addr = Ipv4Addr::new(127, 116, 119, 2);
 
 pub(super) fn add_rules(table: &mut Builder<'_>) {
     clamp_passing_syns(table);
+    clamp_leaving_syns(table);
+    if table.intent.is_outbound() && table.intent.translates {
+        pass_translated_packets_at_once(table);
+    }
     table.add_per_tunnel(ChainId::Postrouting, OutputDevice, [goto(ChainId::ToTunnel)]);
     // It stays empty at a callee that translates nothing.
     table.chain(ChainId::ToTunnel);
@@ -31,9 +35,6 @@ pub(super) fn add_rules(table: &mut Builder<'_>) {
         table.add(ChainId::Postrouting, [InState(CtState::Invalid), jump(ChainId::Invalid)]);
     }
     keep_aliases_inside_the_tunnel(table);
-    if clamps_own_syns(table.intent) {
-        table.add(ChainId::ToTunnel, rare_flags(TcpFlags::AnySyn).chain([ClampMss(table.intent.mss)]));
-    }
     if table.intent.translates {
         keep_real_sources_out_of_the_tunnel(table);
     }
@@ -55,10 +56,33 @@ fn clamp_passing_syns(table: &mut Builder<'_>) {
     }
     table.add(ChainId::Forward, rare_flags(TcpFlags::AnySyn).chain([goto(ChainId::Clamp)]));
     table.add_per_tunnel(ChainId::Clamp, InputDevice, [ClampMss(intent.mss), Accept]);
-    // Otherwise the chain `to_tunnel` clamps all that leaves, forwarded or not.
+    // Otherwise the chain `postrouting` clamps all that leaves, forwarded or not.
     if !clamps_own_syns(intent) {
         table.add_per_tunnel(ChainId::Clamp, OutputDevice, [ClampMss(intent.mss)]);
     }
+}
+
+fn clamp_leaving_syns(table: &mut Builder<'_>) {
+    let intent = table.intent;
+    for tunnel in intent.tunnels.iter().filter(|_| clamps_own_syns(intent)) {
+        let then = [OutputDevice(tunnel.clone()), ClampMss(intent.mss)];
+        table.add(ChainId::Postrouting, rare_flags(TcpFlags::AnySyn).chain(then));
+    }
+}
+
+/// A shortcut for the packets that the chain `to_tunnel` would accept and leave as they are.
+fn pass_translated_packets_at_once(table: &mut Builder<'_>) {
+    let intent = table.intent;
+    for pool in own_pools(intent) {
+        for tunnel in &intent.tunnels {
+            let tests = [Marked(TUNNEL_MARK), Within(Source, pool.into()), OutputDevice(tunnel.clone())];
+            table.add(ChainId::Postrouting, tests.into_iter().chain([Accept]));
+        }
+    }
+}
+
+fn own_pools(intent: &Intent) -> impl Iterator<Item = Ipv4Net> + use<> {
+    intent.local().pools().collect::<AddressSet>().into_iter().flat_map(Interval::ipv4_prefixes)
 }
 
 fn keep_aliases_inside_the_tunnel(table: &mut Builder<'_>) {
@@ -77,8 +101,7 @@ fn keep_aliases_inside_the_tunnel(table: &mut Builder<'_>) {
 
 fn keep_real_sources_out_of_the_tunnel(table: &mut Builder<'_>) {
     let intent = table.intent;
-    let own_pools: AddressSet = intent.local().pools().collect();
-    for prefix in own_pools.into_iter().flat_map(Interval::ipv4_prefixes) {
+    for prefix in own_pools(intent) {
         table.add(ChainId::ToTunnel, [Within(Source, prefix.into()), Accept]);
     }
     table.add(ChainId::ToTunnel, [Ipv6, Accept]);

@@ -3,6 +3,9 @@
 //! A site that calls its peers has the rules of `outbound` for what it sends, and of `replies` for what comes back. A
 //! site that is called has those of `inbound`, and every site has those of `common`. All that grows with the number of
 //! ranges is in `sets`.
+//!
+//! Going to another chain costs a packet about as much as several tests. So a base chain may begin with a *shortcut*: a
+//! rule that does for the most common packets what the later chains would do.
 
 mod builder;
 mod canary;

@@ -100,8 +100,6 @@ pub(super) enum ChainId {
     StrayCanary,
     /// A SYN of a connection that was translated for the proxy.
     RecordPort,
-    /// The same as `TunnelSnat`, once the connection is counted.
-    SourceAlias,
     /// A packet that is dropped.
     Dropped(DropReason, Answer),
 }
@@ -143,7 +141,6 @@ impl ChainId {
             Self::Admitted => "admitted",
             Self::StrayCanary => "stray_canary",
             Self::RecordPort => "record_port",
-            Self::SourceAlias => "source_alias",
             Self::Dropped(reason, answer) => {
                 let verb = match answer {
                     Answer::Nothing => "drop",

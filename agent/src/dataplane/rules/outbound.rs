@@ -51,6 +51,13 @@ fn refuse_unsafe_aliases(table: &mut Builder<'_>) {
 ///
 /// The packets of the proxy's open connections leave the output chain here, and are spared its other rules.
 fn keep_others_off_the_proxys_connections(table: &mut Builder<'_>, proxy: &Proxy) {
+    // A shortcut for the usual SYN.
+    for &sender in &proxy.senders {
+        let is_the_proxys =
+            [Marked(PROXY_MARK), Unmarked(CUT_MARK), Original, SentBy(sender), DestinationWasTranslated];
+        let tests = rare_flags(TcpFlags::AnySyn).chain(canary::other_ports(table)).chain(is_the_proxys);
+        table.add(ChainId::Output, tests.chain([AddSourcePort(proxy_ports()), Accept]));
+    }
     table.add(ChainId::Output, [Marked(PROXY_MARK | CUT_MARK), Original, goto(ChainId::ProxyOnly)]);
     table.add(ChainId::ProxyOnly, [Marked(CUT_MARK), goto(ChainId::Cut)]);
     table.add(ChainId::ProxyOnly, rare_flags(TcpFlags::AnySyn).chain([jump(ChainId::RecordPort)]));
@@ -81,6 +88,14 @@ fn forget_the_ports_of_other_sockets(table: &mut Builder<'_>, proxy: &Proxy) {
 
 fn translate_the_proxys_destinations(table: &mut Builder<'_>, proxy: &Proxy) {
     let intent = table.intent;
+    // A shortcut for the usual SYN.
+    for &sender in &proxy.senders {
+        let tests = rare_flags(TcpFlags::BareSyn).chain([SentBy(sender), to_a_real_address(table, proxy)]);
+        table.add(
+            ChainId::NatOutput,
+            tests.chain([SetMark(PROXY_MARK), translate(intent, Destination, SetId::Aliases(proxy.peer))]),
+        );
+    }
     for sender in senders(proxy) {
         table.add(ChainId::NatOutput, [SentBy(sender), to_a_real_address(table, proxy), goto(ChainId::ProxyDnat)]);
     }
@@ -126,14 +141,12 @@ fn stop_ownerless_packets(table: &mut Builder<'_>, proxy: &Proxy) {
 fn translate_sources(table: &mut Builder<'_>) {
     let intent = table.intent;
     table.add_per_tunnel(ChainId::NatPostrouting, OutputDevice, [goto(ChainId::TunnelSnat)]);
-    canary::add_rule(table, ChainId::TunnelSnat, IpVersion::V4, goto(ChainId::SourceAlias));
     // This rule decides nothing. Its lookup counts the connection.
-    table.add(ChainId::TunnelSnat, [in_set(intent, Destination, SetId::Connections)]);
-    table.add(ChainId::TunnelSnat, [goto(ChainId::SourceAlias)]);
-    table.add(ChainId::SourceAlias, [translate(intent, Source, SetId::Aliases(intent.local))]);
+    table.add(ChainId::TunnelSnat, canary::other_ports(table).chain([in_set(intent, Destination, SetId::Connections)]));
+    table.add(ChainId::TunnelSnat, [translate(intent, Source, SetId::Aliases(intent.local))]);
     // The kernel chose the proxy's source by the route to the real address, which may lead over any device.
     if let Some(alias) = table.inputs.host.own_alias {
-        table.add(ChainId::SourceAlias, [Marked(PROXY_MARK), SetSource(alias)]);
+        table.add(ChainId::TunnelSnat, [Marked(PROXY_MARK), SetSource(alias)]);
     }
 }
 

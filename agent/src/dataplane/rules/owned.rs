@@ -25,7 +25,7 @@ pub fn guard_table(table: &Table) -> Table {
             hook.priority += if hook.kind == ChainKind::Nat { -1 } else { 1 };
         }
         let only_clamped = had_rules && chain.rules.is_empty();
-        !only_clamped || chain.name == ChainId::ToTunnel.name()
+        !only_clamped
     });
     guard
 }

@@ -38,6 +38,14 @@ pub(super) fn add_rules(table: &mut Builder<'_>) {
 /// would change that connection's state, or complete its datagram, even if it were dropped afterwards.
 fn screen_before_conntrack(table: &mut Builder<'_>) {
     let intent = table.intent;
+    // A shortcut for nearly every packet from a tunnel.
+    for pools in intent.callee_pools().into_iter().filter(|_| intent.translates) {
+        table.add_per_tunnel(
+            ChainId::Screen,
+            InputDevice,
+            [Word(WordTest::NO_IPV4_FRAGMENT), Within(Source, pools), Accept],
+        );
+    }
     table.add_per_tunnel(ChainId::Screen, InputDevice, [goto(ChainId::TunnelScreen)]);
     // A bond or a bridge leaves such a frame to its port, so it arrives by a device that is no tunnel.
     table.add(ChainId::Screen, [ToLinkLocalMac, drop_as(FromTunnel)]);
@@ -48,9 +56,9 @@ fn screen_before_conntrack(table: &mut Builder<'_>) {
     let admit_fragment = if intent.fragment_rate.is_some() { goto(ChainId::FragmentLimit) } else { Accept };
     screen_shared_ranges_by_route(table, &admit_fragment);
 
-    // Nearly every packet takes one of the first rules.
     let [ipv4, ipv6] = IpVersion::ALL.map(|version| peer_sources(intent, version));
-    for source in &ipv4 {
+    // With translation, the shortcut has taken these.
+    for source in ipv4.iter().filter(|_| !intent.translates) {
         table.add(ChainId::TunnelScreen, [Word(WordTest::NO_IPV4_FRAGMENT), source.clone(), Accept]);
     }
     for version in IpVersion::ALL {
@@ -134,10 +142,10 @@ fn agent_addresses(intent: &Intent) -> AddressSet {
 /// Admitting all that is "established" would let a peer open a connection by answering it too. Only connections that
 /// left by a tunnel have the tunnel mark.
 fn admit_only_replies(table: &mut Builder<'_>) {
+    let reply = |state| [Marked(TUNNEL_MARK), Reply, InState(state)].into_iter();
+    table.add(ChainId::Prerouting, reply(CtState::Established).chain([Accept]));
     table.add_per_tunnel(ChainId::Prerouting, InputDevice, [goto(ChainId::FromTunnel)]);
 
-    let reply = |state| [InState(state), Reply, Marked(TUNNEL_MARK)].into_iter();
-    table.add(ChainId::FromTunnel, reply(CtState::Established).chain([Accept]));
     if let Some(encapsulation) = &table.intent.encapsulation {
         admit_wrapped_packets(table, encapsulation);
     }
