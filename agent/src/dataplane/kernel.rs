@@ -31,6 +31,8 @@ pub struct Kernel {
     /// As last read. A device that has changed since prompts a new reading by itself.
     links: Vec<Link>,
     monitor: Monitor,
+    /// The last wait ended with no event on it. One that has come since ends the next wait at once.
+    monitor_is_quiet: bool,
     waker: Waker,
     sweep: Option<Sweep>,
     flows_deleted: Arc<AtomicU64>,
@@ -60,6 +62,7 @@ impl Kernel {
             rtnl: Rtnl::open(ROUTE_PROTOCOL)?,
             links: Vec::new(),
             monitor: Monitor::open()?,
+            monitor_is_quiet: false,
             waker: Waker(waker.map_err(io::Error::from).map_err(Error::at("open an event descriptor"))?.into()),
             sweep: None,
             flows_deleted: Arc::default(),
@@ -87,12 +90,19 @@ impl DataPlane for Kernel {
         let mut descriptors: Vec<_> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         // If a signal interrupts the wait, the caller merely looks around once more.
         _ = ppoll(&mut descriptors, Some(deadline.saturating_duration_since(Instant::now()).into()), None);
-        _ = self.waker.0.read();
+        let has_news = |index: usize| descriptors[index].any() != Some(false);
+        self.monitor_is_quiet = !has_news(0) && !has_news(1);
+        if has_news(2) {
+            _ = self.waker.0.read();
+        }
     }
 
     /// The agent's own writes prompt nothing, and neither do changes to other programs' tables and routes.
     fn changes(&mut self, intent: &Intent) -> Changes {
         let mut changes = Changes::default();
+        if std::mem::take(&mut self.monitor_is_quiet) {
+            return changes;
+        }
         self.monitor.read(|event| match event {
             Event::Table { family, name, port } => changes.rules |= self.table.is_foreign_change(family, name, port),
             Event::TableEventsLost => changes.rules = true,

@@ -6,8 +6,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 
-use procfs_core::net::{TcpNetEntries, TcpState, UdpNetEntries, UdpState};
-use procfs_core::{ExplicitSystemInfo, FromReadSI};
+use procfs_core::net::{Snmp, TcpNetEntries, TcpState, UdpNetEntries, UdpState};
+use procfs_core::{ExplicitSystemInfo, FromRead, FromReadSI};
 
 /// The parsers of the socket tables use only the byte order.
 const SYSTEM: ExplicitSystemInfo = ExplicitSystemInfo {
@@ -38,7 +38,9 @@ pub(super) struct Connection {
 pub(super) fn opened_here() -> io::Result<Vec<Connection>> {
     let mut connections = Vec::new();
     let mut listening = BTreeSet::new();
-    for socket in read::<TcpNetEntries>(["tcp", "tcp6"])?.into_iter().flat_map(|table| table.0) {
+    // Reading these walks the whole machine's table of connections, which takes as long as the rest of a start.
+    let tcp_tables = if has_dialled_over_tcp() { read::<TcpNetEntries>(["tcp", "tcp6"])? } else { Vec::new() };
+    for socket in tcp_tables.into_iter().flat_map(|table| table.0) {
         // No process holds a socket without an inode.
         let is_held = socket.inode != 0;
         match socket.state {
@@ -70,6 +72,11 @@ impl Connection {
         let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
         Connection { transport, local: canonical(local), remote: canonical(remote) }
     }
+}
+
+/// Whether any socket in this namespace may ever have done so. The counter covers both IP versions.
+fn has_dialled_over_tcp() -> bool {
+    Snmp::from_file("/proc/thread-self/net/snmp").map_or(true, |counters| counters.tcp_active_opens != 0)
 }
 
 /// A kernel without IPv6 lacks that version's tables.
