@@ -1,14 +1,16 @@
 //! What agents use while no packet needs them.
 
+use std::fs::File;
 use std::io::Write;
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use twinat_bench::{Figure, Group, Row, Target, Unit};
-use twinat_lab::{Agent, Bare, Lab};
+use twinat_lab::{Agent, Bare, Lab, twinat_binary};
 
 /// Long enough to include each agent's periodic comparison of all its rules and routes with the kernel's.
 const IDLE_TIME: Duration = Duration::from_secs(30);
@@ -17,6 +19,7 @@ const BETWEEN_CHANGES: Duration = Duration::from_millis(10);
 
 /// CPU and memory of idle agents. They have real tunnels, so they send probes and canaries, answer them, and check their paths.
 pub fn usage(group: &mut Group) {
+    drop_the_binary_from_the_page_cache();
     let labs = [Lab::builder().build(), Lab::builder().ha().build()];
     let [plain, ha] = labs.each_ref().map(Lab::start_agents);
     let agents = [
@@ -34,6 +37,13 @@ pub fn usage(group: &mut Group) {
     let memory = agents.map(|(name, agent)| (name, agent.memory_kib("VmRSS") as f64 / 1024.0));
     group.add_row(worst_of("Idle: resident memory", "MiB", 10.0, memory.into()));
     agents.iter().for_each(|(_, agent)| agent.wait_for_peer("agree"));
+}
+
+/// The kernel caches a file that was just written in pieces of up to 2 MiB, and counts each whole once a byte of it has run.
+fn drop_the_binary_from_the_page_cache() {
+    let binary = File::open(twinat_binary()).expect("open the binary");
+    binary.sync_all().expect("write the binary to disk");
+    posix_fadvise(&binary, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).expect("drop the binary's pages");
 }
 
 /// Another program rewrites a chain in a table of its own.
