@@ -6,8 +6,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 
-use procfs_core::net::{Snmp, TcpNetEntries, TcpState, UdpNetEntries, UdpState};
-use procfs_core::{ExplicitSystemInfo, FromRead, FromReadSI};
+use procfs_core::net::{TcpNetEntries, TcpState, UdpNetEntries, UdpState};
+use procfs_core::{ExplicitSystemInfo, FromReadSI};
 
 /// The parsers of the socket tables use only the byte order.
 const SYSTEM: ExplicitSystemInfo = ExplicitSystemInfo {
@@ -76,7 +76,10 @@ impl Connection {
 
 /// Whether any socket in this namespace may ever have done so. The counter covers both IP versions.
 fn has_dialled_over_tcp() -> bool {
-    Snmp::from_file("/proc/thread-self/net/snmp").map_or(true, |counters| counters.tcp_active_opens != 0)
+    // procfs's parser for this file fails on recent kernels.
+    let text = fs::read_to_string("/proc/thread-self/net/snmp").unwrap_or_default();
+    let mut rows = text.lines().filter(|line| line.starts_with("Tcp:")).map(str::split_whitespace);
+    !rows.next().zip(rows.next()).is_some_and(|(names, counts)| names.zip(counts).any(|of| of == ("ActiveOpens", "0")))
 }
 
 /// A kernel without IPv6 lacks that version's tables.

@@ -8,7 +8,7 @@ use nix::libc::{in_addr, in_pktinfo, in6_addr, in6_pktinfo};
 use nix::sys::socket::{
     ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendmsg, setsockopt, sockopt,
 };
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockFilter, Socket, Type};
 use twinat_netlink::route::LinkIndex;
 
 use super::icmp::open_icmp;
@@ -54,8 +54,11 @@ impl DatagramSocket {
         Ok(sockets)
     }
 
-    pub fn icmp(ipv6: bool) -> io::Result<Self> {
-        Self::new(open_icmp(ipv6)?, ipv6)
+    pub fn icmp(remote: IpAddr) -> io::Result<Self> {
+        let socket = open_icmp(remote.is_ipv6())?;
+        // A raw socket would also get the answers for every other path. Without the filter it only reads more.
+        _ = socket.attach_filter(&source_filter(remote));
+        Self::new(socket, remote.is_ipv6())
     }
 
     /// The receiver can then tell how many routers lie in between.
@@ -127,4 +130,19 @@ impl AsFd for DatagramSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
+}
+
+/// Passes the packets whose source address ends in the same four bytes as `source`.
+fn source_filter(source: IpAddr) -> [SockFilter; 4] {
+    use nix::libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, SKF_NET_OFF};
+    let (offset, ending) = match source {
+        IpAddr::V4(source) => (12, source.to_bits()),
+        IpAddr::V6(source) => (20, source.to_bits() as u32),
+    };
+    [
+        SockFilter::new((BPF_LD | BPF_W | BPF_ABS) as u16, 0, 0, (SKF_NET_OFF + offset).cast_unsigned()),
+        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, 1, ending),
+        SockFilter::new(BPF_RET as u16, 0, 0, u32::MAX),
+        SockFilter::new(BPF_RET as u16, 0, 0, 0),
+    ]
 }

@@ -34,7 +34,7 @@ pub struct EchoReply {
 
 impl Pinger {
     pub fn open(gateway: IpAddr) -> Result<Self, Error> {
-        let socket = DatagramSocket::icmp(gateway.is_ipv6()).map_err(Error::CannotEcho)?;
+        let socket = DatagramSocket::icmp(gateway).map_err(Error::CannotEcho)?;
         Ok(Pinger { socket, gateway, latest: Echo::new(gateway.is_ipv6()), sent: VecDeque::new() })
     }
 
