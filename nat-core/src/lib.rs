@@ -23,6 +23,8 @@
 //! Beneath it lies [`AddressPlan`], which knows only numbered *sites* and their mappings. Use it directly to join more
 //! than two networks, or to choose the aliases yourself.
 //!
+//! A [`SitePlan`] describes any number of named sites with fixed aliases, and who may dial whom.
+//!
 //! The crate is pure: it uses no files, sockets or clock.
 #![warn(missing_docs)]
 
@@ -39,6 +41,7 @@ mod plan;
 mod problem;
 mod range;
 mod request;
+mod site_plan;
 mod sites;
 mod translator;
 mod validate;
@@ -52,5 +55,9 @@ pub use plan::{Plan, PlanId, Reason};
 pub use problem::{Problem, ProblemKind, Subject};
 pub use range::{ParseRangeError, Range};
 pub use request::{Compat, MAX_RANGES, Request, Topology, Translate};
+pub use site_plan::{
+    AllowRule, DEFAULT_POOL, DnsZone, Endpoint, NetworkRequest, Permit, Policy, Service, Site, SiteLimits, SiteName,
+    SiteNetwork, SitePlan, SiteProblem, SiteRequest, SitesRequest,
+};
 pub use sites::{AddressPlan, InvalidMapping, SiteId, SiteMapping, SiteSegment, segments};
 pub use translator::{Direction, Translator};

@@ -94,7 +94,7 @@ impl fmt::Display for ParseRangeError {
 impl std::error::Error for ParseRangeError {}
 
 /// Uses std's address parser, which refuses `010.0.0.1`: other tools read that as octal.
-fn parse_net(text: &str) -> Result<IpNet, ParseRangeError> {
+pub(crate) fn parse_net(text: &str) -> Result<IpNet, ParseRangeError> {
     let (address, length) = match text.split_once('/') {
         Some((address, length)) => (address, Some(length)),
         None => (text, None),

@@ -9,19 +9,21 @@ use crate::overlap::overlaps;
 use crate::problem::Problems;
 use crate::{Class, Compat, Problem, ProblemKind, Request, Side, Subject, Translate};
 
-const RESERVED: [(IpNet, &str); 10] = [
+const GARDENER: [(IpNet, &str); 2] = [
     (v4(240, 0, 8), "reserved for Gardener's API servers"),
+    (v6(Ipv6Addr::new(0xfd8f, 0x6d53, 0xb97a, 1, 0, 0, 0, 0), 96), "the VPN's transfer network"),
+];
+pub(crate) const NOT_UNICAST: [(IpNet, &str); 8] = [
     (v4(0, 0, 8), "\"this network\""),
     (v4(127, 0, 8), "loopback"),
     (v4(169, 254, 16), "link-local"),
     (v4(224, 0, 4), "multicast"),
-    (v6(Ipv6Addr::new(0xfd8f, 0x6d53, 0xb97a, 1, 0, 0, 0, 0), 96), "the VPN's transfer network"),
     (v6(Ipv6Addr::LOCALHOST, 128), "loopback"),
     (v6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 10), "link-local"),
     (v6(Ipv6Addr::new(0xff00, 0, 0, 0, 0, 0, 0, 0), 8), "multicast"),
     (v6(Ipv6Addr::new(0, 0, 0, 0, 0, 0xffff, 0, 0), 96), "IPv4 written as IPv6"),
 ];
-const CLASS_E: IpNet = v4(240, 0, 4);
+pub(crate) const CLASS_E: IpNet = v4(240, 0, 4);
 
 /// Checks the pools that the request moves. Returns the pool of each class that gets aliases.
 pub(crate) fn pools(request: &Request, problems: &mut Problems) -> BTreeMap<Class, Ipv4Net> {
@@ -104,7 +106,7 @@ pub(crate) fn completeness(request: &Request, problems: &mut Problems) {
 
 /// The cause to report, if `net` overlaps a reserved block.
 fn reserved(net: IpNet) -> Option<String> {
-    let (block, purpose) = RESERVED.iter().find(|&&(block, _)| overlaps(block, net))?;
+    let (block, purpose) = GARDENER.iter().chain(&NOT_UNICAST).find(|&&(block, _)| overlaps(block, net))?;
     Some(format!("it touches {block} ({purpose})"))
 }
 
