@@ -15,8 +15,9 @@ IMAGE ?= $(TARGET_DIR)/twinat.oci.tar
 # Debian and Ubuntu packages. Each target installs the missing ones of the group that it uses.
 BUILD_PACKAGES := gcc libc6-dev pkg-config libmnl-dev libnftnl-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2 openssl openvpn
-LAB_PACKAGES := $(DEMO_PACKAGES) conntrack iptables nftables util-linux
-TEST_PACKAGES := $(LAB_PACKAGES) systemd tcpdump
+WIREGUARD_PACKAGES := mount util-linux wireguard-go wireguard-tools
+LAB_PACKAGES := $(DEMO_PACKAGES) $(WIREGUARD_PACKAGES) conntrack iptables nftables
+TEST_PACKAGES := $(LAB_PACKAGES) bind9-dnsutils dnsmasq-base iputils-ping systemd tcpdump traceroute
 # The last is for its seccomp profile, which stands for RuntimeDefault in the tests.
 CLUSTER_PACKAGES := $(LAB_PACKAGES) containernetworking-plugins crun umoci golang-github-containers-common
 

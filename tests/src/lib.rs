@@ -12,6 +12,7 @@
 //! | To get | Use |
 //! |---|---|
 //! | both ends, joined by OpenVPN, with or without HA | [`Lab`] |
+//! | offices or a hub with customers, over OpenVPN or WireGuard | [`sites::SitesLab`] |
 //! | one end and no OpenVPN, the test playing the far end | [`Bare`], [`Tun`] |
 //! | an empty namespace, commands, sysctls, links | [`Netns`] |
 //! | the binary under test | [`End::agent`], [`Netns::twinat`], [`twinat_binary`] |
@@ -44,6 +45,7 @@ mod process;
 pub mod recording;
 mod scratch;
 mod settings;
+pub mod sites;
 mod tun;
 mod vpn2;
 mod wait;
