@@ -240,6 +240,7 @@ pub enum DropReason {
     Untranslated,
     Mismatch,
     RateLimit,
+    NotAllowed,
 }
 
 /// What is wrong between this end and a peer, for an Event or a condition.
@@ -276,7 +277,7 @@ impl PlanReport {
 }
 
 impl DropReason {
-    pub const ALL: [DropReason; 8] = [
+    pub const ALL: [DropReason; 9] = [
         Self::UnmappedAlias,
         Self::UnmappedSource,
         Self::FromTunnel,
@@ -285,6 +286,7 @@ impl DropReason {
         Self::Untranslated,
         Self::Mismatch,
         Self::RateLimit,
+        Self::NotAllowed,
     ];
 
     pub fn name(self) -> &'static str {
@@ -297,6 +299,7 @@ impl DropReason {
             Self::Untranslated => "untranslated",
             Self::Mismatch => "mismatch",
             Self::RateLimit => "rate-limit",
+            Self::NotAllowed => "not-allowed",
         }
     }
 }

@@ -340,7 +340,11 @@ impl<Plane: DataPlane> Controller<Plane> {
     fn observe(&mut self, network: &Network) {
         let host = Host::new(&self.config.intent, network, &self.essential);
         self.sessions.observe(&host, self.plane.now());
-        self.host_inputs = HostInputs::of(&host);
+        let former = std::mem::replace(&mut self.host_inputs, HostInputs::of(&host));
+        // The other sites' probes never pause, so their entries would lead to the former address for ever.
+        if host.intent.mutual().is_some() && former.canary_addresses != self.host_inputs.canary_addresses {
+            self.sweeper.request(SweepScope::All);
+        }
         if self.rules.set_limits_arp(host.intent.is_outbound() && host.tunnels().any(|link| link.uses_arp)) {
             self.prompt(Part::Rules, Trigger::Event);
         }

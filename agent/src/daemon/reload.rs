@@ -14,10 +14,13 @@ const MAX_MOVES_SHOWN: usize = 8;
 
 pub(super) fn check(former: &Intent, new: &Intent) -> Result<(), BadInput> {
     let site = &former.local().name;
-    match new.local().name == *site {
-        true => Ok(()),
-        false => Err(BadInput::new(format!("side: this is the {site} end; restart the agent to change that"))),
+    let has_sites = former.mutual().is_some();
+    if new.local().name == *site && new.mutual().is_some() == has_sites {
+        return Ok(());
     }
+    let fact =
+        if has_sites { format!("site: this is the site {site}") } else { format!("side: this is the {site} end") };
+    Err(BadInput::new(format!("{fact}; restart the agent to change that")))
 }
 
 /// Refuses settings that would cut the host off.
@@ -52,7 +55,12 @@ fn warn_of_moved_aliases(old: &Intent, new: &Intent) {
     });
     let shown: Vec<_> = moves.by_ref().take(MAX_MOVES_SHOWN).collect();
     let count = shown.len() + moves.count();
-    if count > 0 {
+    if count > 0 && new.mutual().is_some() {
+        warn!(
+            "this change moves {count} of the aliases ({}), so the other sites must change with it",
+            shown.join(", ")
+        );
+    } else if count > 0 {
         warn!(
             "this change moves {count} of the aliases ({}), so the other end must change with it; \
              `twinat plan --pin` on the former settings prints pins that prevent that",

@@ -246,8 +246,8 @@ fn check_forwarding(plane: &mut impl DataPlane, intent: &Intent, version: IpVers
             Err(cause) => Some(format!("cannot set {sysctl}=1: {cause}; set it from a privileged container")),
         },
         Ok(false) => {
-            let site = &intent.local().name;
-            Some(format!("{sysctl} is 0, so nothing reaches the {site}; set it to 1, or give --set-sysctls"))
+            let (noun, site) = (if intent.mutual().is_some() { "site " } else { "" }, &intent.local().name);
+            Some(format!("{sysctl} is 0, so nothing reaches the {noun}{site}; set it to 1, or give --set-sysctls"))
         }
         Err(cause) => Some(format!("cannot read {sysctl}: {cause}")),
     }

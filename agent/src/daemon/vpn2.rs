@@ -156,12 +156,13 @@ impl Vpn2Check {
 
 /// Only the callees' aliases are dialled, so only those can lead to a wrong host.
 fn conflicts(intent: &Intent, netmaps: &[Netmap]) -> Option<Conflicts> {
-    if netmaps.is_empty() {
+    // vpn2 joins no more than two sites.
+    if netmaps.is_empty() || intent.mutual().is_some() {
         return None;
     }
     let by_last_alias: BTreeMap<Ipv4Addr, SiteMapping> =
         intent.callees().flat_map(Site::mappings).map(|mapping| (mapping.alias.broadcast(), mapping)).collect();
-    let is_alias = |net: &Ipv4Net| intent.classes().any(|class| class.pool.contains(net));
+    let is_alias = |net: &Ipv4Net| intent.classes().any(|class| class.pool_holds(*net));
     let reals: BTreeSet<Ipv4Net> = by_last_alias.values().map(|mapping| mapping.real).collect();
     let is_listed = |real| std::iter::successors(Some(real), Ipv4Net::supernet).any(|net| reals.contains(&net));
     let (mut aliases, mut dialled) = (Vec::new(), Vec::new());

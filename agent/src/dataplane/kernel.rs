@@ -225,7 +225,10 @@ impl Drop for Kernel {
 /// leads into a tunnel, or has its destination or its gateway in a pool.
 fn concerns(intent: &Intent, links: &[Link], listed: ListedRoute) -> bool {
     let Route { destination, metric, .. } = listed.route;
-    let is_in_a_pool = |net: IpNet| intent.classes().any(|class| IpNet::V4(class.pool).contains(&net));
+    let is_in_a_pool = |net: IpNet| match intent.mutual() {
+        Some(mutual) => mutual.plan.locate(net.addr()).is_some(),
+        None => intent.classes().any(|class| class.pool_holds(net)),
+    };
     let hop_matters = |hop: NextHop| {
         links.iter().any(|link| link.index == hop.link && intent.is_tunnel(&link.name))
             || hop.gateway.is_some_and(|gateway| is_in_a_pool(gateway.into()))

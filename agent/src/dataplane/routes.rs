@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use nat_core::SiteNetwork;
 use twinat_netlink::nft::{DevicePattern, IpVersion};
 use twinat_netlink::route::{NextHop, Route, RouteKind};
 
-use crate::intent::{Host, Peer, Reach, RouteChoice, RouteChoices, RouteOwner, Site};
+use crate::intent::{Host, Mutual, Peer, Reach, RouteChoice, RouteChoices, RouteOwner, Site};
 
 /// The protocol number of twinat's routes.
 pub const ROUTE_PROTOCOL: u8 = 241;
@@ -32,8 +33,11 @@ pub fn desired(host: &Host<'_>, choices: &RouteChoices) -> DesiredRoutes {
         return desired;
     }
     // Without these, aliases would follow the default route whenever the tunnel is gone.
-    for class in intent.classes() {
-        desired.add_fallback(class.pool.into());
+    for pool in intent.sites.iter().flat_map(Site::pools) {
+        desired.add_fallback(pool.into());
+    }
+    if let Some(mutual) = intent.mutual() {
+        desired.add_other_sites(host, mutual);
     }
     if intent.route_owner == RouteOwner::PathController {
         return desired;
@@ -89,6 +93,22 @@ impl DesiredRoutes {
                 // gets a copy that has both, and wins.
                 let rivals = offloaded.iter().filter(|(route, _)| destination.contains(&route.destination));
                 self.routes.extend(rivals.map(|&(route, _)| Route { metric: OFFLOAD_METRIC - 1, source, ..route }));
+            }
+        }
+    }
+
+    /// The routes name a source in this site's networks, so that the gateway's own connections have an alias.
+    fn add_other_sites(&mut self, host: &Host<'_>, mutual: &Mutual) {
+        let own_addresses = host.caller_addresses();
+        let shared = mutual.shared_tunnels.iter().find_map(|tunnel| next_hop(host, tunnel, None));
+        for (id, site) in mutual.other_sites(host.intent.local) {
+            let hop = mutual.dedicated_tunnels.get(&id).map_or(shared, |tunnel| next_hop(host, tunnel, None));
+            for destination in site.networks.iter().map(SiteNetwork::in_tunnel) {
+                self.add_fallback(destination);
+                if let Some(hop) = hop {
+                    let source = own_addresses.iter().find(|own| own.is_ipv4() == destination.addr().is_ipv4());
+                    self.add(destination, hop, source.copied());
+                }
             }
         }
     }

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
+use nat_core::SiteId;
 use tracing::warn;
 use twinat_netlink::nft::{Nftables, Ownership, RepairMode, SetName, Table, TableName};
 use twinat_netlink::{self as netlink, Difference};
@@ -12,8 +13,8 @@ use twinat_netlink::{self as netlink, Difference};
 use super::error::Error;
 use super::features;
 use super::rules::{
-    Recovered, arp_table_name, counter_name, counting_set, guard_table, guard_table_name, own_tables, recover,
-    sample_sets, table_name,
+    Direction, Recovered, arp_table_name, byte_counting_sets, counter_name, counting_set, guard_table,
+    guard_table_name, own_tables, recover, sample_sets, table_name,
 };
 use crate::intent::Intent;
 use crate::status::{DropReason, DroppedAddress, DroppedPackets, LockMode, Protection};
@@ -27,6 +28,13 @@ pub struct TableClient {
     best_protection: Protection,
     /// False once the kernel has refused the table for ARP.
     can_limit_arp: bool,
+}
+
+/// Whole IP packets count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SiteBytes {
+    pub received: u64,
+    pub sent: u64,
 }
 
 impl TableClient {
@@ -120,11 +128,30 @@ impl TableClient {
     /// translates it.
     pub fn connections(&mut self, intent: &Intent) -> Result<BTreeMap<IpAddr, u64>, Error> {
         let set = counting_set(intent);
-        let mut connections = self.nftables.element_counters(&self.name, &set)?;
-        for (alias, count) in self.nftables.element_counters(&self.guard, &set)? {
-            *connections.entry(alias).or_default() += count;
+        let mut connections = BTreeMap::new();
+        for table in [&self.name, &self.guard] {
+            for (alias, counted) in self.nftables.element_counters(table, &set)? {
+                *connections.entry(alias).or_default() += counted.packets;
+            }
         }
         Ok(connections)
+    }
+
+    /// The bytes that have come from each other site, and gone to it, since its networks last changed.
+    pub fn site_bytes(&mut self, intent: &Intent) -> Result<BTreeMap<SiteId, SiteBytes>, Error> {
+        let mut totals = BTreeMap::<_, SiteBytes>::new();
+        let Some(mutual) = intent.mutual() else { return Ok(totals) };
+        for (direction, set) in byte_counting_sets() {
+            for (address, counted) in self.nftables.element_counters(&self.name, &set)? {
+                let Some((site, _)) = mutual.plan.locate(address) else { continue };
+                let total = totals.entry(site).or_default();
+                match direction {
+                    Direction::In => total.received += counted.bytes,
+                    Direction::Out => total.sent += counted.bytes,
+                }
+            }
+        }
+        Ok(totals)
     }
 
     /// What the table was made from.

@@ -23,7 +23,7 @@ fn intent() -> Intent {
         let mappings = vec![SiteMapping { site: id, real: LAN.parse().unwrap(), alias }];
         let lan = AddressClass {
             name: name.into(),
-            pool: alias,
+            pool: Some(alias),
             ranges: vec![LAN.parse().unwrap()],
             mappings,
             typical_port: 22,

@@ -32,7 +32,7 @@ struct Owner {
 pub fn for_tunnel(intent: &Intent, visit: &Visit<'_>) -> String {
     let Packet { source, destination, is_reply, .. } = visit.packet;
     let callee = if is_reply { source.ip() } else { destination.ip() };
-    let pools = intent.classes().map(|class| IpNet::from(class.pool));
+    let pools = intent.classes().filter_map(|class| class.pool).map(IpNet::from);
     let mut ranges = pools.chain(intent.callees().flat_map(Site::ranges));
     let range = ranges.find(|range| range.contains(&callee)).unwrap_or(callee.into());
     let by_address = if is_reply { Selector::Source(range) } else { Selector::Destination(range) };

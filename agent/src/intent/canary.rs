@@ -91,7 +91,7 @@ impl Host<'_> {
                 let holders = site.mappings().filter(|mapping| mapping.real.contains(&ipv4));
                 let mapping = holders.max_by_key(|mapping| mapping.real.prefix_len())?;
                 let alias = mapping.alias.network() | ipv4 & mapping.real.hostmask();
-                (class.pool.contains(&alias).then_some(alias.into())?, class.pool.into())
+                (alias.into(), class.pool.filter(|pool| pool.contains(&alias))?.into())
             }
             _ => (real, self.routable(range).ok()?),
         };

@@ -2,13 +2,15 @@
 
 use std::net::Ipv4Addr;
 
-use ipnet::{Ipv4Net, Ipv4Subnets};
+use ipnet::{IpNet, Ipv4Net, Ipv4Subnets};
 
 /// An alias range, and the real range of the same size that it stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AliasPair {
     pub alias: Ipv4Net,
     pub real: Ipv4Net,
+    /// Tells sites with the same real ranges apart. It is zero where a pool belongs to one site for good.
+    pub owner: u32,
 }
 
 /// An alias that keeps its meaning is in none of the lists, even if its range has grown or shrunk.
@@ -27,7 +29,7 @@ impl AliasChanges {
     pub fn between(old: &[AliasPair], new: &[AliasPair]) -> Self {
         let mut reassigned = Vec::new();
         for former in old {
-            let differing = overlapping(new, former.alias).filter(|pair| pair.offset() != former.offset());
+            let differing = overlapping(new, former.alias).filter(|pair| pair.meaning() != former.meaning());
             // Two prefixes that overlap are nested, so they share the smaller one.
             reassigned.extend(
                 differing.map(|pair| if former.alias.contains(&pair.alias) { pair.alias } else { former.alias }),
@@ -38,9 +40,23 @@ impl AliasChanges {
 }
 
 impl AliasPair {
+    pub fn new(alias: Ipv4Net, real: Ipv4Net) -> Self {
+        AliasPair { alias, real, owner: 0 }
+    }
+
+    /// A site's IPv4 networks. One with no alias stands for itself.
+    pub fn of_site(site: &nat_core::Site) -> impl Iterator<Item = Self> + '_ {
+        // The tables that agents leave behind hold this number, so its formula never changes.
+        let owner = crc32fast::hash(site.name.as_str().as_bytes());
+        site.networks.iter().filter_map(move |network| match network.real {
+            IpNet::V4(real) => Some(AliasPair { alias: network.alias.unwrap_or(real), real, owner }),
+            IpNet::V6(_) => None,
+        })
+    }
+
     /// Equal for two pairs that give the aliases which they share the same meaning.
-    fn offset(&self) -> u32 {
-        self.real.network().to_bits().wrapping_sub(self.alias.network().to_bits())
+    fn meaning(&self) -> (u32, u32) {
+        (self.owner, self.real.network().to_bits().wrapping_sub(self.alias.network().to_bits()))
     }
 }
 

@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::IpNet;
 use twinat_netlink::route::{Address, Link, Network, NextHop, Route};
 
-use super::model::Intent;
+use super::model::{Access, Intent};
 use super::site::Site;
 
 /// No more conflicts with the pools are reported.
@@ -111,7 +111,7 @@ impl<'a> Host<'a> {
 
     /// The local addresses from which this host itself can call a peer: those in its own site's ranges.
     pub fn caller_addresses(&self) -> Vec<IpAddr> {
-        if !self.intent.is_outbound() {
+        if self.intent.access == Access::Inbound {
             return Vec::new();
         }
         let usable = self.network.addresses.iter().filter(|address| address.usable);
@@ -177,8 +177,11 @@ impl<'a> Host<'a> {
     }
 
     /// A host may resolve names at a callee, by an alias. Only in 240.0.0.0/4, which ordinary networks do not use, is
-    /// such an address clearly meant as one.
+    /// such an address clearly meant as one, unless people choose the aliases.
     fn is_a_callees_resolver(&self, &EssentialAddress { address, role }: &EssentialAddress) -> bool {
+        if self.intent.mutual().is_some() {
+            return role == EssentialAddress::RESOLVER;
+        }
         let IpAddr::V4(address) = address else { return false };
         let mut mappings = self.intent.callees().flat_map(Site::mappings);
         role == EssentialAddress::RESOLVER
@@ -194,15 +197,29 @@ impl<'a> Host<'a> {
 
     /// A pool that takes a part of the address's subnet, and not the address itself.
     fn subnet_conflict(&self, address: &Address) -> Option<String> {
-        let mut pools = self.intent.classes().map(|class| IpNet::V4(class.pool));
+        let mut pools = self.intent.sites.iter().flat_map(Site::pools).map(IpNet::V4);
         let pool = pools.find(|pool| address.net.contains(pool) && !pool.contains(&address.net.addr()))?;
         let device = self.network.name_of(address.link);
         self.pool_conflict(pool, format_args!("a part of the subnet {} on {device}", address.net.trunc()))
     }
 
     fn pool_conflict(&self, net: IpNet, what: fmt::Arguments<'_>) -> Option<String> {
-        let class = self.intent.classes().find(|class| IpNet::V4(class.pool).contains(&net))?;
-        let (pool, name) = (class.pool, &class.name);
+        if let Some(mutual) = self.intent.mutual() {
+            let (site, network) =
+                mutual.plan.locate(net.addr()).filter(|(_, network)| network.in_tunnel().contains(&net))?;
+            let (name, range) = (&self.intent.site(site).name, network.in_tunnel());
+            return match network.alias {
+                Some(_) => Some(format!(
+                    "{what} lies in {range}, an alias of the site {name}; give that network another alias"
+                )),
+                None if site == self.intent.local => None,
+                None => {
+                    Some(format!("{what} lies in {range}, a network of the site {name}; give that network an alias"))
+                }
+            };
+        }
+        let class = self.intent.classes().find(|class| class.pool_holds(net))?;
+        let (pool, name) = (class.pool?, &class.name);
         Some(format!(
             "{what} lies in {pool}, the pool of {name} aliases; move that on both ends with --pool {name}=CIDR"
         ))

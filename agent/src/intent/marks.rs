@@ -13,3 +13,6 @@ pub const CUT_MARK: u32 = 0x0800_0000;
 pub const OWN_MARKS: u32 = TUNNEL_MARK | STALE_MARK | PROXY_MARK | CUT_MARK;
 /// The socket mark with which `doctor` and the canaries are taken for the proxy. Setting a mark needs privilege.
 pub const DOCTOR_MARK: u32 = 0x7477_0000;
+/// The socket mark of a gateway's own probes and DNS queries. They need no permission there, and leave from the site's
+/// agent address.
+pub const AGENT_MARK: u32 = 0x7477_0001;

@@ -11,6 +11,7 @@ mod gateway;
 mod host;
 mod marks;
 mod model;
+mod mutual;
 mod peer;
 mod site;
 
@@ -20,9 +21,11 @@ pub use changes::{AliasChanges, AliasPair};
 pub use classifier::{Classifier, Crossing, FlowAction};
 pub use gateway::{address_at, is_host_of};
 pub use host::{EssentialAddress, Host, Withheld};
-pub use marks::{CUT_MARK, DOCTOR_MARK, OWN_MARKS, PROXY_MARK, STALE_MARK, TUNNEL_MARK};
+pub use marks::{AGENT_MARK, CUT_MARK, DOCTOR_MARK, OWN_MARKS, PROXY_MARK, STALE_MARK, TUNNEL_MARK};
 pub use model::{Access, Description, Encapsulation, Intent, Proxy, RouteOwner, Warning};
+pub use mutual::{Mutual, Others};
+pub use nat_core::SiteName;
 pub use peer::{
     EchoTiming, MAX_PATHS, OnMismatch, Path, Peer, PeerAddresses, Probing, Reach, RouteChoice, RouteChoices,
 };
-pub use site::{AddressClass, Site, SiteName};
+pub use site::{AddressClass, Site};

@@ -11,6 +11,7 @@ use twinat_netlink::route::Link;
 
 use super::address_set::AddressSet;
 use super::changes::AliasPair;
+use super::mutual::Mutual;
 use super::peer::{Peer, Reach};
 use super::site::{AddressClass, Site};
 use crate::status::LockMode;
@@ -51,6 +52,8 @@ pub enum Access {
     Outbound { proxy: Proxy },
     /// The peers call this site. They are masqueraded, so its hosts need no route back to them.
     Inbound,
+    /// This site both calls and is called. One session serves all other sites, so the Intent has no `peers`.
+    Mutual(Mutual),
 }
 
 /// The local senders that may dial a peer by its real addresses. For all others those mean this site's own hosts.
@@ -114,7 +117,14 @@ impl Intent {
         self.peers.iter().map(|(&id, peer)| (self.site(id), peer))
     }
 
-    /// Whether this site calls its peers.
+    pub fn mutual(&self) -> Option<&Mutual> {
+        match &self.access {
+            Access::Mutual(mutual) => Some(mutual),
+            Access::Outbound { .. } | Access::Inbound => None,
+        }
+    }
+
+    /// Whether this site calls its peers, and is never called.
     pub fn is_outbound(&self) -> bool {
         matches!(self.access, Access::Outbound { .. })
     }
@@ -123,7 +133,7 @@ impl Intent {
     pub fn proxy_senders(&self) -> &[Sender] {
         match &self.access {
             Access::Outbound { proxy } => &proxy.senders,
-            Access::Inbound => &[],
+            Access::Inbound | Access::Mutual(_) => &[],
         }
     }
 
@@ -134,13 +144,14 @@ impl Intent {
 
     /// The sites that answer them.
     pub fn callees(&self) -> impl Iterator<Item = &Site> {
-        self.sites.iter().filter(|site| !self.calls(site))
+        self.sites.iter().filter(|site| !self.calls(site) || self.mutual().is_some())
     }
 
     fn calls(&self, site: &Site) -> bool {
         match self.access {
             Access::Outbound { .. } => site.id == self.local,
             Access::Inbound => site.id != self.local,
+            Access::Mutual(_) => true,
         }
     }
 
@@ -161,7 +172,7 @@ impl Intent {
         self.callees().flat_map(Site::pools).collect()
     }
 
-    /// Whether a real range appears in the tunnel as it is.
+    /// Whether a real range of a peer appears in the tunnel as it is.
     pub fn crosses_untranslated(&self, range: IpNet) -> bool {
         !self.translates || range.addr().is_ipv6()
     }
@@ -174,9 +185,14 @@ impl Intent {
 
     /// The callees' mappings, in the order of their aliases.
     pub fn callee_pairs(&self) -> Vec<AliasPair> {
-        let mappings = self.callees().flat_map(Site::mappings);
-        let mut pairs: Vec<_> =
-            mappings.map(|mapping| AliasPair { alias: mapping.alias, real: mapping.real }).collect();
+        let mut pairs: Vec<_> = match self.mutual() {
+            Some(mutual) => mutual.plan.sites().iter().flat_map(AliasPair::of_site).collect(),
+            None => self
+                .callees()
+                .flat_map(Site::mappings)
+                .map(|mapping| AliasPair::new(mapping.alias, mapping.real))
+                .collect(),
+        };
         pairs.sort_unstable();
         pairs
     }
@@ -184,7 +200,7 @@ impl Intent {
     /// The real address that an alias stands for. For many addresses, use a `Classifier`.
     pub fn resolve(&self, alias: IpAddr) -> Option<IpAddr> {
         let IpAddr::V4(alias) = alias else { return None };
-        let mappings = &self.classes().find(|class| class.pool.contains(&alias))?.mappings;
+        let mappings = &self.classes().find(|class| class.pool_holds(IpAddr::V4(alias)))?.mappings;
         let mapping = mappings.get(mappings.partition_point(|mapping| mapping.alias.broadcast() < alias))?;
         mapping.alias.contains(&alias).then(|| (mapping.real.network() | alias & mapping.real.hostmask()).into())
     }
@@ -216,7 +232,10 @@ impl Intent {
     pub fn forwarded_versions(&self) -> impl Iterator<Item = IpVersion> + '_ {
         let is_forwarded = |&version: &IpVersion| {
             let is_wanted = || self.may_enable_forwarding && self.callees().any(|site| site.has_version(version));
-            self.local().has_version(version) && (!self.is_outbound() || is_wanted())
+            let is_the_hub = self.mutual().is_some_and(|mutual| mutual.plan.hub() == Some(self.local));
+            let is_in_transit =
+                is_the_hub && self.sites.iter().filter(|site| site.has_version(version)).nth(1).is_some();
+            self.local().has_version(version) && (!self.is_outbound() || is_wanted()) || is_in_transit
         };
         IpVersion::ALL.into_iter().filter(is_forwarded)
     }
@@ -242,7 +261,12 @@ impl Intent {
     /// One phrase for the log.
     pub fn summary(&self) -> String {
         let (name, id, reason) = (&self.local().name, self.plan_id, &self.description.reason);
-        format!("the {name} end of plan {id}: {}, because {reason}", self.translation_summary())
+        match self.mutual() {
+            Some(_) => {
+                format!("the site {name} of plan {id}: {} sites, {}", self.sites.len(), self.translation_summary())
+            }
+            None => format!("the {name} end of plan {id}: {}, because {reason}", self.translation_summary()),
+        }
     }
 }
 

@@ -1,11 +1,9 @@
 //! A site is one of the networks that twinat joins.
 
-use std::fmt;
 use std::net::IpAddr;
-use std::str::FromStr;
 
 use ipnet::{IpNet, Ipv4Net};
-use nat_core::{SiteId, SiteMapping};
+use nat_core::{SiteId, SiteMapping, SiteName};
 use twinat_netlink::nft::IpVersion;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,8 +23,8 @@ pub struct Site {
 pub struct AddressClass {
     /// As in flags, JSON and metrics.
     pub name: String,
-    /// Reserved for this class even while nothing is translated.
-    pub pool: Ipv4Net,
+    /// Reserved for this class even while nothing is translated. `None` for ranges that always cross as they are.
+    pub pool: Option<Ipv4Net>,
     /// The real ranges of both IP versions, in address order.
     pub ranges: Vec<IpNet>,
     /// In the order of their aliases. Empty if nothing is translated.
@@ -35,13 +33,16 @@ pub struct AddressClass {
     pub typical_port: u16,
 }
 
-/// A name that is safe in a log line, a label and the name of an nftables set.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SiteName(String);
+impl AddressClass {
+    /// Whether `net` lies in its pool.
+    pub fn pool_holds(&self, net: impl Into<IpNet>) -> bool {
+        self.pool.is_some_and(|pool| IpNet::V4(pool).contains(&net.into()))
+    }
+}
 
 impl Site {
     pub fn pools(&self) -> impl Iterator<Item = Ipv4Net> + '_ {
-        self.classes.iter().map(|class| class.pool)
+        self.classes.iter().filter_map(|class| class.pool)
     }
 
     /// The real ranges that can be reached through the tunnel.
@@ -79,25 +80,5 @@ impl Site {
     /// Whether a real address lies in one of its ranges.
     pub fn contains(&self, address: IpAddr) -> bool {
         self.ranges().any(|range| range.contains(&address))
-    }
-}
-
-impl FromStr for SiteName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_valid = text.len() <= 63
-            && text.starts_with(|c: char| c.is_ascii_lowercase())
-            && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-        match is_valid {
-            true => Ok(SiteName(text.into())),
-            false => Err("not a site's name; start with a letter, and use up to 63 of a-z, 0-9 and -"),
-        }
-    }
-}
-
-impl fmt::Display for SiteName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -65,7 +65,7 @@ fn site(plan: &Plan, side: Side) -> Site {
         let mappings = plan.mappings().iter().filter(|mapping| mapping.class == class);
         AddressClass {
             name: class.name().into(),
-            pool,
+            pool: Some(pool),
             ranges: ranges(class).collect(),
             mappings: mappings
                 .map(|mapping| SiteMapping { site: side.into(), real: mapping.real, alias: mapping.alias })

@@ -135,7 +135,8 @@ fn open_connection(world: &World, end: End) {
     let mut state = world.plane.state();
     let node: IpAddr = Ipv4Addr::new(10, 250, 8, 0).into();
     let elements = state.table.iter().flat_map(|table| &table.sets).flat_map(|set| &set.elements);
-    let mut translations = elements.filter_map(|element| Some((element.key.first, element.value?.first)));
+    let mut translations =
+        elements.filter_map(|element| Some((element.key.first, IpAddr::V4(element.mapped_prefix()?.addr()))));
     let Some((_, alias)) = translations.find(|&(real, _)| real == node) else { return };
     let (own, caller_alias) = (OWN_ADDRESS.into(), Ipv4Addr::new(241, 100, 0, 2).into());
     let tuple = |source, destination| Tuple {

@@ -117,7 +117,7 @@ pub fn translates_as(table: &Table, flow: &Flow) -> bool {
     let mut elements = table.sets.iter().flat_map(|set| &set.elements);
     elements.any(|element| {
         element.key.first == flow.original.destination.ip()
-            && element.value.is_some_and(|value| value.first == flow.reply.source.ip())
+            && element.mapped_prefix().is_some_and(|value| value.addr() == flow.reply.source.ip())
     })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use twinat_netlink::nft::{
-    Chain, DevicePattern, Field, IpVersion, Rule, SampleSet, SetKind, SetName, Step, Table, TcpFlags, WordTest,
+    Chain, DevicePattern, Field, Rule, SampleSet, Set, SetName, Step, Table, TcpFlags, WordTest,
 };
 
 use super::drops::sample_sets;
@@ -20,11 +20,14 @@ pub(super) struct Builder<'a> {
     pub inputs: &'a RuleInputs,
     /// In the order in which they were first used.
     chains: Vec<(ChainId, Vec<Rule>)>,
+    /// The chains and sets that have no id, because the plan decides how many there are.
+    pub generated_chains: Vec<Chain>,
+    pub generated_sets: Vec<Set>,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(intent: &'a Intent, inputs: &'a RuleInputs) -> Self {
-        Builder { intent, inputs, chains: Vec::new() }
+        Builder { intent, inputs, chains: Vec::new(), generated_chains: Vec::new(), generated_sets: Vec::new() }
     }
 
     /// Makes the chain exist, even if it gets no rules.
@@ -58,7 +61,7 @@ impl<'a> Builder<'a> {
         let intent = self.intent;
         let sample_sets = self.add_chains_for_drops();
         let mut unused: BTreeMap<SetName, SetId> = SetId::all(intent).map(|set| (set.name(intent), set)).collect();
-        let mut sets = Vec::new();
+        let mut sets = self.generated_sets;
         let mut port_sets = Vec::new();
         for step in self.chains.iter().flat_map(|(_, rules)| rules).flat_map(|rule| &rule.0) {
             if let Step::InSet(_, _, name) | Step::Translate(_, name) = step
@@ -78,14 +81,16 @@ impl<'a> Builder<'a> {
             sets.extend(refusals.map(|set| set.build(intent, self.inputs)));
         }
         let chains = self.chains.into_iter().map(|(id, rules)| Chain { name: id.name(), hook: id.hook(), rules });
-        // Every table has every counter, so that none starts again from zero when the Intent changes.
+        // A table has all counters that it may ever need, so that none starts again from zero when the Intent changes.
+        let reasons =
+            DropReason::ALL.into_iter().filter(|&reason| reason != DropReason::NotAllowed || intent.mutual().is_some());
         Table {
             name: table_name(),
-            counters: DropReason::ALL.map(counter_name).into(),
+            counters: reasons.map(counter_name).collect(),
             sets,
             port_sets,
             sample_sets,
-            chains: chains.collect(),
+            chains: chains.chain(self.generated_chains).collect(),
         }
     }
 
@@ -138,11 +143,7 @@ pub(super) fn count(reason: DropReason) -> Step {
 }
 
 pub(super) fn in_set(intent: &Intent, field: Field, set: SetId) -> Step {
-    let version = match set.kind() {
-        SetKind::Addresses(version) => version,
-        SetKind::PrefixMap => IpVersion::V4,
-    };
-    Step::InSet(field, version, set.name(intent))
+    Step::InSet(field, set.kind().key_version(), set.name(intent))
 }
 
 pub(super) fn translate(intent: &Intent, field: Field, map: SetId) -> Step {

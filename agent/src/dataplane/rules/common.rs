@@ -1,4 +1,4 @@
-//! The rules that every site has. Each forwarded packet meets two of these chains, so each rule's first test is the one
+//! The rules that callers and callees both have. Each forwarded packet meets two of these chains, so each rule's first test is the one
 //! that most packets fail.
 
 use std::net::Ipv4Addr;
@@ -38,6 +38,9 @@ pub(super) fn add_rules(table: &mut Builder<'_>) {
     if table.intent.translates {
         keep_real_sources_out_of_the_tunnel(table);
     }
+}
+
+pub(super) fn show_presence(table: &mut Builder<'_>) {
     let to_the_alias = Within(Destination, Ipv4Net::from(PRESENCE_ALIAS).into());
     table.add(ChainId::NatOutput, [to_the_alias, SetDestination(PRESENCE_TARGET.into())]);
 }

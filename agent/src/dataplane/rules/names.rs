@@ -17,6 +17,8 @@ const BEFORE_DNAT: i32 = -150;
 const FILTER_PRIORITY: i32 = 0;
 /// Sees the addresses that go on the wire.
 pub const AFTER_SNAT: i32 = 110;
+/// After that check, in the guard table too.
+const AFTER_THE_LAST_CHECK: i32 = 120;
 
 /// How a dropped packet's sender is answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +51,7 @@ pub(super) enum ChainId {
     Output,
     NatPostrouting,
     Postrouting,
+    Egress,
 
     /// A packet that came from a tunnel, before conntrack has seen it.
     TunnelScreen,
@@ -100,6 +103,20 @@ pub(super) enum ChainId {
     StrayCanary,
     /// A SYN of a connection that was translated for the proxy.
     RecordPort,
+    /// A packet from the dedicated tunnel at this position, before conntrack has seen it.
+    DedicatedScreen(usize),
+    /// A packet from a shared tunnel whose source is no site's.
+    Stranger,
+    /// An ICMP error from a site with no agent.
+    QuoteIn,
+    /// An ICMP error to such a site.
+    QuoteOut,
+    /// A packet from a tunnel whose connection was not admitted.
+    Unadmitted,
+    /// A packet for a tunnel whose connection was not admitted yet.
+    Outbound,
+    /// The first packet to the probes' port that came from a tunnel.
+    Probe,
     /// A packet that is dropped.
     Dropped(DropReason, Answer),
 }
@@ -116,6 +133,14 @@ impl ChainId {
             Self::Output => "output",
             Self::NatPostrouting => "nat_postrouting",
             Self::Postrouting => "postrouting",
+            Self::Egress => "egress",
+            Self::DedicatedScreen(position) => return name(&format!("dedicated_screen_{position}")),
+            Self::Stranger => "stranger",
+            Self::QuoteIn => "quote_in",
+            Self::QuoteOut => "quote_out",
+            Self::Unadmitted => "unadmitted",
+            Self::Outbound => "outbound",
+            Self::Probe => "probe",
             Self::TunnelFragment => "tunnel_fragment",
             Self::FromTunnel => "from_tunnel",
             Self::ToTunnel => "to_tunnel",
@@ -165,6 +190,7 @@ impl ChainId {
             Self::Output => (Filter, HookPoint::Output, FILTER_PRIORITY),
             Self::NatPostrouting => (Nat, HookPoint::Postrouting, SNAT_PRIORITY),
             Self::Postrouting => (Filter, HookPoint::Postrouting, AFTER_SNAT),
+            Self::Egress => (Filter, HookPoint::Postrouting, AFTER_THE_LAST_CHECK),
             _ => return None,
         };
         Some(Hook { kind, point, priority })

@@ -2,7 +2,7 @@
 
 use twinat_netlink::nft::{Chain, ChainKind, Hook, HookPoint, Rule, Step, Table};
 
-use super::builder::{count, goto};
+use super::builder::{count, goto, jump};
 use super::names::{ChainId, arp_table_name, counter_name, guard_table_name};
 use super::replies::SOLICITATION_RATE;
 use crate::intent::Intent;
@@ -15,8 +15,11 @@ use crate::status::DropReason;
 /// open connections would lose their translation.
 pub fn guard_table(table: &Table) -> Table {
     // A wrong segment size sends no packet astray, and each chain costs every packet some time.
-    let clamps =
-        |rule: &Rule| rule.0.iter().any(|step| matches!(step, Step::ClampMss(_)) || *step == goto(ChainId::Clamp));
+    let clamps = |rule: &Rule| {
+        rule.0.iter().any(|step| {
+            matches!(step, Step::ClampMss(_)) || [goto(ChainId::Clamp), jump(ChainId::Clamp)].contains(step)
+        })
+    };
     let mut guard = Table { name: guard_table_name(), ..table.clone() };
     guard.chains.retain_mut(|chain| {
         let had_rules = !chain.rules.is_empty();

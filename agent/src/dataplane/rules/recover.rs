@@ -1,9 +1,10 @@
 //! Reads back from a table's sets what the table was made from.
 
-use ipnet::{IpNet, Ipv4Net};
-use twinat_netlink::nft::{Element, Interval, SetName};
+use ipnet::Ipv4Net;
+use twinat_netlink::nft::{Element, SetName};
 
 use super::inputs::{HostInputs, RuleInputs};
+use super::mutual;
 use super::sets::SetId;
 use crate::intent::{Access, AliasPair, Intent};
 
@@ -21,12 +22,14 @@ pub fn recover<Error>(
     intent: &Intent,
     mut read: impl FnMut(&SetName) -> Result<Vec<Element>, Error>,
 ) -> Result<Recovered, Error> {
+    let recorded = if intent.mutual().is_some() { mutual::recorded_meanings(&mut read)? } else { Vec::new() };
     let mut read = |set: SetId| read(&set.name(intent));
     let mut mappings: Vec<_> = match &intent.access {
         Access::Outbound { proxy } => read(SetId::Aliases(proxy.peer))?.iter().filter_map(from_segment).collect(),
         Access::Inbound => {
             [read(SetId::Reals)?, read(SetId::UncountedReals)?].concat().iter().filter_map(from_alias).collect()
         }
+        Access::Mutual(_) => recorded,
     };
     mappings.sort_unstable();
     mappings.dedup();
@@ -44,18 +47,11 @@ pub fn recover<Error>(
 
 /// The key is a part of the real range, and the value is the whole alias.
 fn from_segment(element: &Element) -> Option<AliasPair> {
-    let alias = prefix(element.value?)?;
+    let alias = element.mapped_prefix()?;
     let real = Ipv4Net::new_assert(element.key.ipv4_prefixes().first()?.addr(), alias.prefix_len());
-    Some(AliasPair { alias, real: real.trunc() })
+    Some(AliasPair::new(alias, real.trunc()))
 }
 
 fn from_alias(element: &Element) -> Option<AliasPair> {
-    Some(AliasPair { alias: prefix(element.key)?, real: prefix(element.value?)? })
-}
-
-fn prefix(interval: Interval) -> Option<Ipv4Net> {
-    match interval.as_prefix()? {
-        IpNet::V4(prefix) => Some(prefix),
-        IpNet::V6(_) => None,
-    }
+    Some(AliasPair::new(element.key.as_ipv4_prefix()?, element.mapped_prefix()?))
 }

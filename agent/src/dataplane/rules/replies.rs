@@ -15,10 +15,10 @@ use crate::intent::{AddressSet, Encapsulation, Intent, PeerAddresses, TUNNEL_MAR
 use crate::status::DropReason::{FromTunnel, RateLimit};
 
 /// Neighbour solicitation and advertisement, which are to IPv6 what ARP is to IPv4.
-const NEIGHBOUR_DISCOVERY: Step = Icmp6(135, 136);
+pub(super) const NEIGHBOUR_DISCOVERY: Step = Icmp6(135, 136);
 const NEIGHBOUR_SOLICITATION: Step = Icmp6(135, 135);
 /// Destination unreachable, time exceeded, parameter problem and, in IPv6, packet too big.
-const ICMP_ERRORS: [Step; 3] = [Icmp(3, 3), Icmp(11, 12), Icmp6(1, 4)];
+pub(super) const ICMP_ERRORS: [Step; 3] = [Icmp(3, 3), Icmp(11, 12), Icmp6(1, 4)];
 
 /// The kernel can evict a neighbour after five seconds, so this takes about 150 of the table's usual 1,024 entries.
 pub(super) const SOLICITATION_RATE: Rate = Rate { per_second: 20, burst: 50, unit: RateUnit::Packets };

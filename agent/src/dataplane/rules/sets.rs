@@ -44,9 +44,12 @@ pub struct ConnectionSeries<'a> {
 }
 
 pub fn connection_series(intent: &Intent) -> Vec<ConnectionSeries<'_>> {
-    let classes = intent.callees().flat_map(|site| &site.classes);
+    // Where all sites call each other, bytes are counted instead.
+    let classes = intent.callees().filter(|_| intent.mutual().is_none()).flat_map(|site| &site.classes);
     if !counts_each_mapping(intent) {
-        return classes.map(|class| ConnectionSeries { class: &class.name, real: None, alias: class.pool }).collect();
+        return classes
+            .filter_map(|class| Some(ConnectionSeries { class: &class.name, real: None, alias: class.pool? }))
+            .collect();
     }
     let mut series = Vec::new();
     for class in classes {
@@ -69,7 +72,7 @@ pub fn counting_set(intent: &Intent) -> SetName {
 
 impl SetId {
     pub fn all(intent: &Intent) -> impl Iterator<Item = SetId> {
-        let per_site = intent.sites.iter().flat_map(|site| {
+        let per_site = intent.sites.iter().filter(|_| intent.mutual().is_none()).flat_map(|site| {
             [SetId::Ranges(site.id, IpVersion::V4), SetId::Ranges(site.id, IpVersion::V6), SetId::Aliases(site.id)]
         });
         let inputs = [SetId::Mismatched, SetId::Unswept, SetId::Moved, SetId::Disputed];
@@ -103,20 +106,15 @@ impl SetId {
     }
 
     pub fn build(self, intent: &Intent, inputs: &RuleInputs) -> Set {
-        let key_only = |key| Element { key, value: None };
-        let merged = |addresses: AddressSet| addresses.into_iter().map(key_only).collect();
+        let merged = |addresses: AddressSet| addresses.into_iter().map(Element::of).collect();
         let mut elements: Vec<Element> = match self {
             SetId::Ranges(site, version) => merged(intent.site(site).ranges_of(version).collect()),
             SetId::Aliases(site) => aliases(intent.site(site)),
             SetId::Reals | SetId::UncountedReals => {
                 let mappings = intent.local().mappings();
-                mappings
-                    .map(|mapping| Element { key: mapping.alias.into(), value: Some(mapping.real.into()) })
-                    .collect()
+                mappings.map(|mapping| Element::mapping(mapping.alias, mapping.real)).collect()
             }
-            SetId::Connections => {
-                connection_series(intent).iter().map(|series| key_only(series.alias.into())).collect()
-            }
+            SetId::Connections => connection_series(intent).iter().map(|series| Element::of(series.alias)).collect(),
             SetId::Mismatched => merged(inputs.refused.iter().copied().collect()),
             SetId::Unswept => merged(inputs.unswept.iter().copied().collect()),
             SetId::Moved => merged(inputs.moved.iter().copied().collect()),
@@ -131,9 +129,8 @@ impl SetId {
 /// A map cannot hold nested keys, so nested ranges are cut into segments. The kernel keeps the host bits that the
 /// *value* leaves free, so each segment's value is the whole alias of its range.
 fn aliases(site: &Site) -> Vec<Element> {
-    let element = |segment: SiteSegment| Element {
-        key: Interval { first: segment.first.0.into(), last: segment.last.0.into() },
-        value: Some(segment.mapping.alias.into()),
+    let element = |segment: SiteSegment| {
+        Element::mapping(Interval { first: segment.first.0.into(), last: segment.last.0.into() }, segment.mapping.alias)
     };
     nat_core::segments(&site.mappings().collect::<Vec<_>>()).into_iter().map(element).collect()
 }

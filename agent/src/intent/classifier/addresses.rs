@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 use nat_core::{AddressPlan, Alias, Real, SiteId};
 
+use super::mutual::MutualClassifier;
 use crate::intent::address_set::AddressSet;
 use crate::intent::host::Host;
 use crate::intent::site::Site;
@@ -31,6 +32,7 @@ pub struct Classifier {
     /// This host's own addresses.
     pub(super) local: AddressSet,
     pub(super) canary_ports: BTreeSet<u16>,
+    pub(super) mutual: Option<MutualClassifier>,
     /// The name of each class, by its pool.
     pools: Vec<(IpNet, String)>,
     /// The name of each callee's class, by the ranges that cross as they are.
@@ -62,7 +64,8 @@ impl Classifier {
             routed_by_others: into_a_tunnel.map(|route| route.destination).collect(),
             local: host.network.local_addresses().collect(),
             canary_ports: intent.canary_ports(),
-            pools: intent.classes().map(|class| (class.pool.into(), class.name.clone())).collect(),
+            mutual: intent.mutual().map(|mutual| MutualClassifier::new(mutual, intent.local)),
+            pools: intent.classes().filter_map(|class| Some((class.pool?.into(), class.name.clone()))).collect(),
             untranslated,
         }
     }

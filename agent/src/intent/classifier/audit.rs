@@ -4,9 +4,10 @@
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use twinat_netlink::conntrack::Flow;
+use twinat_netlink::conntrack::{Flow, Tuple};
 
 use super::addresses::Classifier;
+use super::mutual::MutualClassifier;
 use crate::intent::marks::{CUT_MARK, PROXY_MARK, STALE_MARK, TUNNEL_MARK};
 
 /// The values of the kernel's `enum tcp_conntrack` from "established" to "last ack".
@@ -45,10 +46,16 @@ struct Translation {
 impl Classifier {
     /// Conntrack does not record the hop limit, so any TCP connection to the canaries' port counts.
     pub fn may_be_canary(&self, flow: &Flow) -> bool {
-        flow.tcp_state.is_some() && self.canary_ports.contains(&flow.original.destination.port())
+        match &self.mutual {
+            Some(mutual) => mutual.is_probe(flow),
+            None => flow.tcp_state.is_some() && self.canary_ports.contains(&flow.original.destination.port()),
+        }
     }
 
     pub fn audit(&self, flow: &Flow) -> FlowAction {
+        if let Some(mutual) = &self.mutual {
+            return self.audit_mutual(mutual, flow);
+        }
         let translation = Translation {
             source: flow.original.source.ip(),
             destination: flow.original.destination.ip(),
@@ -66,6 +73,27 @@ impl Classifier {
             Conformity::Wrong => FlowAction::Delete,
             Conformity::Right if !translation.has_tunnel_mark => FlowAction::Adopt,
             Conformity::Right | Conformity::Unrelated => FlowAction::Keep,
+        }
+    }
+
+    /// Without its entry, a TCP connection would be picked up again, in the opposite direction if that is still allowed.
+    /// So it is cut.
+    fn audit_mutual(&self, mutual: &MutualClassifier, flow: &Flow) -> FlowAction {
+        let was_admitted = flow.mark & TUNNEL_MARK != 0;
+        let is_unchanged =
+            |tuple: Tuple| [tuple.source, tuple.destination].iter().all(|end| !self.reassigned.contains(end.ip()));
+        match mutual.in_tunnel(flow) {
+            _ if flow.mark & CUT_MARK != 0 => FlowAction::Keep,
+            None if !was_admitted => FlowAction::Keep,
+            Some(tuple) if is_unchanged(tuple) && mutual.is_right(flow, tuple, &self.local) => {
+                if was_admitted {
+                    FlowAction::Keep
+                } else {
+                    FlowAction::Adopt
+                }
+            }
+            _ if was_admitted && is_open_tcp(flow) => FlowAction::Cut,
+            _ => FlowAction::Delete,
         }
     }
 

@@ -4,10 +4,12 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use nat_core::SiteName;
 use serde::{Serialize, Serializer};
 use twinat_netlink::conntrack::Flow;
 
 use super::addresses::Classifier;
+use super::mutual::MutualClassifier;
 
 /// The kernel's `enum tcp_conntrack`.
 const TCP_STATES: [&str; 10] = [
@@ -30,13 +32,16 @@ pub struct Crossing<'a> {
     pub state: &'static str,
     /// That of the destination.
     pub class: Option<&'a str>,
-    pub source: Endpoint,
-    pub destination: Endpoint,
+    pub source: Endpoint<'a>,
+    pub destination: Endpoint<'a>,
 }
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Endpoint {
+pub struct Endpoint<'a> {
+    /// Only where all sites call each other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<&'a SiteName>,
     /// `None` for an alias that stands for nothing in this end's plan.
     pub real: Option<IpAddr>,
     /// `None` where the real address crosses the tunnel.
@@ -53,6 +58,9 @@ pub struct Protocol(pub u8);
 impl Classifier {
     /// Conntrack knows the real address at this end. The one at the far end comes from the Intent.
     pub fn crossing(&self, flow: &Flow) -> Crossing<'_> {
+        if let Some(mutual) = &self.mutual {
+            return between_sites(mutual, flow);
+        }
         let (source, destination, destination_in_tunnel) = if self.is_outbound {
             // The reply that conntrack expects has the addresses of the tunnel, the other way round.
             let in_tunnel = flow.reply.source;
@@ -61,25 +69,21 @@ impl Classifier {
             let in_tunnel = flow.original.destination;
             (self.far(flow.original.source), near(flow.reply.source, in_tunnel), in_tunnel)
         };
-        let state = match flow.tcp_state {
-            Some(state) => TCP_STATES.get(usize::from(state)).copied().unwrap_or("unknown"),
-            None if flow.replied => "replied",
-            None => "unreplied",
-        };
+
         let class = self.class(destination_in_tunnel.ip());
-        Crossing { protocol: Protocol(flow.protocol), state, class, source, destination }
+        Crossing { protocol: Protocol(flow.protocol), state: state(flow), class, source, destination }
     }
 
     /// The endpoint at the peer's site.
-    fn far(&self, in_tunnel: SocketAddr) -> Endpoint {
+    fn far(&self, in_tunnel: SocketAddr) -> Endpoint<'_> {
         let address = in_tunnel.ip();
         let port = port(in_tunnel);
         match self.pool_class(address) {
             Some(_) => {
                 let real = self.resolve(address).map(|(_, real)| real);
-                Endpoint { real, alias: Some(address), port, alias_port: port }
+                Endpoint { site: None, real, alias: Some(address), port, alias_port: port }
             }
-            None => Endpoint { real: Some(address), alias: None, port, alias_port: None },
+            None => Endpoint { site: None, real: Some(address), alias: None, port, alias_port: None },
         }
     }
 }
@@ -111,10 +115,39 @@ impl Serialize for Protocol {
     }
 }
 
+/// The plan gives the site and the real address of both ends, since either may be far.
+fn between_sites<'a>(mutual: &'a MutualClassifier, flow: &Flow) -> Crossing<'a> {
+    let tuple = mutual.in_tunnel(flow).unwrap_or(flow.original);
+    let endpoint = |in_tunnel: SocketAddr, here: SocketAddr| {
+        let site = mutual.plan.locate(in_tunnel.ip()).map(|(site, _)| mutual.plan.site(site));
+        let far_real = site.filter(|_| mutual.is_far(in_tunnel.ip())).and_then(|site| site.to_real(in_tunnel.ip()));
+        let real = far_real.map_or(here, |real| SocketAddr::new(real, in_tunnel.port()));
+        Endpoint { site: site.map(|site| &site.name), ..near(real, in_tunnel) }
+    };
+    let (source, destination) =
+        (endpoint(tuple.source, flow.original.source), endpoint(tuple.destination, flow.reply.source));
+    Crossing {
+        protocol: Protocol(flow.protocol),
+        state: state(flow),
+        class: destination.site.map(SiteName::as_str),
+        source,
+        destination,
+    }
+}
+
+fn state(flow: &Flow) -> &'static str {
+    match flow.tcp_state {
+        Some(state) => TCP_STATES.get(usize::from(state)).copied().unwrap_or("unknown"),
+        None if flow.replied => "replied",
+        None => "unreplied",
+    }
+}
+
 /// The endpoint at this site.
-fn near(real: SocketAddr, in_tunnel: SocketAddr) -> Endpoint {
+fn near(real: SocketAddr, in_tunnel: SocketAddr) -> Endpoint<'static> {
     let alias = Some(in_tunnel).filter(|alias| alias.ip() != real.ip());
     Endpoint {
+        site: None,
         real: Some(real.ip()),
         alias: alias.map(|alias| alias.ip()),
         port: port(real),

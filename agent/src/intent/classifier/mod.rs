@@ -6,6 +6,7 @@
 mod addresses;
 mod audit;
 mod crossing;
+mod mutual;
 
 pub use addresses::Classifier;
 pub use audit::FlowAction;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::diff;
-use super::model::{Element, Sample, Table};
+use super::model::{Counted, Element, Sample, Table};
 use super::name::{CounterName, SetName, TableName};
 use super::observe::{self, Listing, OWNER, Observed, PERSIST};
 use super::ops::{self, Commit, ELEMENTS_PER_MESSAGE, Op, Transaction};
@@ -188,8 +188,8 @@ impl Nftables {
         Ok(())
     }
 
-    /// How often each element of a counting set was found, by the element's first address.
-    pub fn element_counters(&mut self, table: &TableName, set: &SetName) -> Result<BTreeMap<IpAddr, u64>, Error> {
+    /// What each element of a counting set has counted, by the element's first address.
+    pub fn element_counters(&mut self, table: &TableName, set: &SetName) -> Result<BTreeMap<IpAddr, Counted>, Error> {
         observe::element_counters(&mut self.socket, table, set)
     }
 

@@ -1,5 +1,7 @@
 //! Compares the kernel's table with the desired one, by content, and works out the operations between them.
 
+use std::collections::BTreeSet;
+
 use super::expressions::OBJECT_COUNTER;
 use super::model::{Chain, Element, Set, Table};
 use super::name::{CounterName, SetName, TableName};
@@ -53,6 +55,8 @@ struct Edits<'a> {
     must_replace: bool,
     flushes: Vec<Op<'a>>,
     deletions: Vec<Op<'a>>,
+    /// A verdict map's elements name chains, so these come before the other additions.
+    chains: Vec<Op<'a>>,
     additions: Vec<Op<'a>>,
     rules: Vec<Op<'a>>,
 }
@@ -67,17 +71,14 @@ impl<'a> Edits<'a> {
         dynamic_sets(desired).for_each(|(name, add)| self.dynamic_set(name, add, table));
         desired.chains.iter().for_each(|chain| self.chain(chain, table));
 
-        let desired_sets =
-            || desired.sets.iter().map(|set| &set.name).chain(dynamic_sets(desired).map(|(name, _)| name));
-        for name in table.sets.keys().filter(|name| !desired_sets().any(|set| set.as_c_str() == name.as_c_str())) {
+        let desired_sets = desired.sets.iter().map(|set| &set.name).chain(dynamic_sets(desired).map(|(name, _)| name));
+        let desired_sets: BTreeSet<_> = desired_sets.map(SetName::as_c_str).collect();
+        let desired_chains: BTreeSet<_> = desired.chains.iter().map(|chain| chain.name.as_c_str()).collect();
+        for name in table.sets.keys().filter(|name| !desired_sets.contains(name.as_c_str())) {
             self.note(ObjectKind::Set, format!("the set {name:?} does not belong"));
             self.deletions.push(Op::DeleteSet(name));
         }
-        for name in table
-            .chains
-            .keys()
-            .filter(|name| !desired.chains.iter().any(|chain| chain.name.as_c_str() == name.as_c_str()))
-        {
+        for name in table.chains.keys().filter(|name| !desired_chains.contains(name.as_c_str())) {
             self.note(ObjectKind::Chain, format!("the chain {name:?} does not belong"));
             self.flushes.push(Op::FlushChain(name));
             self.deletions.push(Op::DeleteChain(name));
@@ -108,7 +109,7 @@ impl<'a> Edits<'a> {
         let (missing, extra) = (without(&set.elements, found), without(found, &set.elements));
         for (elements, verb) in [(&missing, "lacks"), (&extra, "should not hold")] {
             if let [first, rest @ ..] = &elements[..] {
-                let value = first.value.map(|value| format!(" : {value}")).unwrap_or_default();
+                let value = first.value.as_ref().map(|value| format!(" : {value}")).unwrap_or_default();
                 let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
                 self.note(ObjectKind::Element, format!("{name} {verb} {}{value}{more}", first.key));
             }
@@ -167,7 +168,7 @@ impl<'a> Edits<'a> {
     }
 
     fn add_chain(&mut self, chain: &'a Chain) {
-        self.additions.push(Op::AddChain(chain));
+        self.chains.push(Op::AddChain(chain));
         self.rules.extend(chain.rules.iter().map(|rule| Op::AddRule(&chain.name, rule)));
     }
 
@@ -181,7 +182,7 @@ impl<'a> Edits<'a> {
     }
 
     fn in_order(self) -> Vec<Op<'a>> {
-        [self.flushes, self.deletions, self.additions, self.rules].into_iter().flatten().collect()
+        [self.flushes, self.deletions, self.chains, self.additions, self.rules].into_iter().flatten().collect()
     }
 }
 
@@ -210,7 +211,7 @@ fn without(elements: &[Element], others: &[Element]) -> Vec<Element> {
         while others.next_if(|other| other < element).is_some() {}
         others.peek() != Some(element)
     };
-    elements.iter().filter(absent).copied().collect()
+    elements.iter().filter(absent).cloned().collect()
 }
 
 fn in_messages(elements: &[Element]) -> impl Iterator<Item = Vec<Element>> + '_ {

@@ -3,13 +3,14 @@
 use std::ffi::CStr;
 use std::net::IpAddr;
 
+use ipnet::Ipv4Net;
 use nftnl::nftnl_sys::*;
 use nix::libc::{self, IFNAMSIZ};
 
 use super::device::DevicePattern;
 use super::interval::Interval;
 use super::model::{
-    Addresses, CtState, Field, FlagTest, Header, IpVersion, Rate, RateUnit, Rule, Sender, Step, WordTest,
+    Addresses, CtState, Field, FlagTest, Header, IpVersion, Rate, RateUnit, Rule, Sender, Step, Transport, WordTest,
 };
 use super::name::{ChainName, SetName};
 use crate::ffi::Value::{Bytes, Name, U8, U32, U64};
@@ -30,6 +31,8 @@ const FIB_RESULT_OIFNAME: u32 = 2;
 const FIB_RESULT_ADDRTYPE: u32 = 3;
 const FIB_SADDR: u32 = 1;
 const FIB_DADDR: u32 = 1 << 1;
+const PAYLOAD_CHECKSUM_INET: u32 = 1;
+const PAYLOAD_UPDATES_TRANSPORT_CHECKSUM: u32 = 1;
 const DYNSET_ADD: u32 = 0;
 const DYNSET_UPDATE: u32 = 1;
 const DYNSET_DELETE: u32 = 2;
@@ -48,6 +51,8 @@ const TCP: u8 = libc::IPPROTO_TCP as u8;
 const TCP_FLAGS_OFFSET: u32 = 13;
 const TCP_OPTION_MSS: u8 = 2;
 const ARP_OPERATION_OFFSET: u32 = 6;
+const IPV4_CHECKSUM_OFFSET: u32 = 10;
+const QUOTED_CHECKSUM_OFFSET: u32 = 8 + IPV4_CHECKSUM_OFFSET;
 
 pub(super) fn expressions(rule: &Rule) -> Vec<Expression<'_>> {
     let mut program = Program::default();
@@ -87,6 +92,9 @@ impl<'a> Program<'a> {
             Step::HasOwner => self.meta(libc::NFT_META_SKUID).compare(libc::NFT_CMP_NEQ, vec![0xff; 4]),
             Step::Within(field, run) => self.within(field, run),
             Step::InSet(field, version, ref set) => self.address(field, version).lookup(set, None, 0),
+            Step::NotInSet(field, version, ref set) => {
+                self.address(field, version).lookup(set, None, libc::NFT_LOOKUP_F_INV)
+            }
             Step::Ipv6 => self.family(IpVersion::V6),
             // "More fragments", and the offset.
             Step::Fragment(IpVersion::V4) => {
@@ -144,6 +152,9 @@ impl<'a> Program<'a> {
                 .equals([0x01, 0x80, 0xc2, 0, 0, 0]),
             Step::SourcePortNotIn(ref set) => self.port(Field::Source).lookup(set, None, libc::NFT_LOOKUP_F_INV),
             Step::Port(field, port) => self.port(field).equals(port.to_be_bytes()),
+            Step::Ports(transport, field, first, last) => {
+                self.port_of(transport, field).between(first.to_be_bytes().into(), last.to_be_bytes().into())
+            }
             Step::HopLimitAtMost(version, limit) => {
                 let offset = if version == IpVersion::V6 { 7 } else { 8 };
                 let loaded = self.family(version).payload(libc::NFT_PAYLOAD_NETWORK_HEADER, offset, 1);
@@ -169,6 +180,21 @@ impl<'a> Program<'a> {
             }
             Step::SetSource(address) => self.set_address(Field::Source, address.into()),
             Step::SetDestination(address) => self.set_address(Field::Destination, address),
+            Step::KeepSource(version) => self.address(Field::Source, version).nat(Field::Source, version),
+            Step::Rewrite(field, prefix) => {
+                let place = (libc::NFT_PAYLOAD_NETWORK_HEADER, field.offset(IpVersion::V4));
+                self.family(IpVersion::V4).rewrite(
+                    place,
+                    prefix,
+                    IPV4_CHECKSUM_OFFSET,
+                    PAYLOAD_UPDATES_TRANSPORT_CHECKSUM,
+                )
+            }
+            // The quoted header's checksum changes by as much as the address, so that of the ICMP error still holds.
+            Step::RewriteQuote(field, prefix) => {
+                let place = (libc::NFT_PAYLOAD_TRANSPORT_HEADER, field.quoted_offset());
+                self.rewrite(place, prefix, QUOTED_CHECKSUM_OFFSET, 0)
+            }
             Step::Masquerade => self.push(c"masq", []),
             Step::AddSourcePort(ref set) => self.port(Field::Source).change_set(set, DYNSET_ADD),
             Step::DeleteSourcePort(ref set) => self.port(Field::Source).change_set(set, DYNSET_DELETE),
@@ -183,8 +209,12 @@ impl<'a> Program<'a> {
                     (NFTNL_EXPR_REJECT_CODE, U8(libc::NFT_REJECT_ICMPX_ADMIN_PROHIBITED as u8)),
                 ],
             ),
+            Step::Return => self.verdict(libc::NFT_RETURN, None),
             Step::Jump(ref chain) => self.verdict(libc::NFT_JUMP, Some(chain)),
             Step::Goto(ref chain) => self.verdict(libc::NFT_GOTO, Some(chain)),
+            Step::JumpBy(field, version, ref map) => {
+                self.address(field, version).lookup(map, Some(libc::NFT_REG_VERDICT as u32), 0)
+            }
         };
     }
 
@@ -293,7 +323,28 @@ impl<'a> Program<'a> {
     }
 
     fn port(&mut self, field: Field) -> &mut Self {
-        self.protocol(TCP).payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, if field == Field::Source { 0 } else { 2 }, 2)
+        self.port_of(Transport::Tcp, field)
+    }
+
+    fn port_of(&mut self, transport: Transport, field: Field) -> &mut Self {
+        let offset = if field == Field::Source { 0 } else { 2 };
+        self.protocol(transport as u8).payload(libc::NFT_PAYLOAD_TRANSPORT_HEADER, offset, 2)
+    }
+
+    /// Gives the IPv4 address at a header and an offset this prefix, and corrects the checksum at `checksum` in that header.
+    fn rewrite(&mut self, (base, offset): (i32, u32), prefix: Ipv4Net, checksum: u32, flags: u32) -> &mut Self {
+        self.payload(base, offset, 4).bitwise(prefix.hostmask().octets(), prefix.network().octets()).push(
+            c"payload",
+            [
+                (NFTNL_EXPR_PAYLOAD_SREG, U32(REGISTER)),
+                (NFTNL_EXPR_PAYLOAD_BASE, int(base)),
+                (NFTNL_EXPR_PAYLOAD_OFFSET, U32(offset)),
+                (NFTNL_EXPR_PAYLOAD_LEN, U32(4)),
+                (NFTNL_EXPR_PAYLOAD_CSUM_TYPE, U32(PAYLOAD_CHECKSUM_INET)),
+                (NFTNL_EXPR_PAYLOAD_CSUM_OFFSET, U32(checksum)),
+                (NFTNL_EXPR_PAYLOAD_FLAGS, U32(flags)),
+            ],
+        )
     }
 
     /// Loads the source, and right after it the destination.
@@ -311,8 +362,13 @@ impl<'a> Program<'a> {
     }
 
     fn set_address(&mut self, field: Field, address: IpAddr) -> &mut Self {
-        let family = if address.is_ipv6() { libc::NFPROTO_IPV6 } else { libc::NFPROTO_IPV4 };
-        self.immediate(octets(address)).push(
+        self.immediate(octets(address)).nat(field, IpVersion::of(address))
+    }
+
+    /// Translates to the address in the register.
+    fn nat(&mut self, field: Field, version: IpVersion) -> &mut Self {
+        let family = if version == IpVersion::V6 { libc::NFPROTO_IPV6 } else { libc::NFPROTO_IPV4 };
+        self.push(
             c"nat",
             [
                 (NFTNL_EXPR_NAT_TYPE, nat_type(field)),

@@ -17,6 +17,14 @@ impl Interval {
         Some(self.enclosing_prefix()).filter(|&net| Interval::from(net) == self)
     }
 
+    /// The same for IPv4 alone.
+    pub fn as_ipv4_prefix(self) -> Option<Ipv4Net> {
+        match self.as_prefix()? {
+            IpNet::V4(prefix) => Some(prefix),
+            IpNet::V6(_) => None,
+        }
+    }
+
     /// The smallest prefix that holds the interval.
     pub fn enclosing_prefix(self) -> IpNet {
         let host_bits = u128::BITS - (bits(self.first) ^ bits(self.last)).leading_zeros();

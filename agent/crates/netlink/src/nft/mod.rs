@@ -18,8 +18,8 @@ pub use client::{Nftables, Ownership, RepairMode};
 pub use device::{DevicePattern, InvalidDevice};
 pub use interval::Interval;
 pub use model::{
-    Addresses, Chain, ChainKind, CtState, Element, Field, Header, Hook, HookPoint, IpVersion, Rate, RateUnit, Rule,
-    Sample, SampleSet, Sender, Set, SetKind, Step, Table, TcpFlags, WordTest,
+    Addresses, Chain, ChainKind, Counted, CtState, Element, Field, Header, Hook, HookPoint, IpVersion, MapValue, Rate,
+    RateUnit, Rule, Sample, SampleSet, Sender, Set, SetKind, Step, Table, TcpFlags, Transport, WordTest,
 };
 pub use name::{ChainName, CounterName, InvalidName, SetName, TableName};
 pub use observe::{Listing, parse_elements, table_of};

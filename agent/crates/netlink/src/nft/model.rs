@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 
 use super::device::DevicePattern;
 use super::interval::Interval;
@@ -70,6 +70,8 @@ pub enum Step {
     HasOwner,
     Within(Field, Interval),
     InSet(Field, IpVersion, SetName),
+    /// The address is of this IP version, and is not in the set.
+    NotInSet(Field, IpVersion, SetName),
     Ipv6,
     /// Any part of a fragmented packet. It is seen only ahead of conntrack, which joins the parts.
     Fragment(IpVersion),
@@ -102,6 +104,8 @@ pub enum Step {
     SourcePortNotIn(SetName),
     /// The TCP port.
     Port(Field, u16),
+    /// The port is in this inclusive range.
+    Ports(Transport, Field, u16, u16),
     /// The TTL or the hop limit is no greater than this.
     HopLimitAtMost(IpVersion, u8),
     /// Only for a table of the `arp` family.
@@ -121,6 +125,12 @@ pub enum Step {
     SetSource(Ipv4Addr),
     /// Translates the destination to this address, and ends the chain. It passes over packets of the other IP version.
     SetDestination(IpAddr),
+    /// Translates the source to itself, so that no later NAT chain changes it, and ends the chain.
+    KeepSource(IpVersion),
+    /// Swaps the IPv4 address's prefix for this one in the packet alone, unknown to conntrack, and corrects the checksums.
+    Rewrite(Field, Ipv4Net),
+    /// The same for the IPv4 header that an ICMP error quotes. An earlier step must have tested for such an error.
+    RewriteQuote(Field, Ipv4Net),
     /// Translates the source to the address of the output device. The port is kept where it is free.
     Masquerade,
     /// Adds the TCP source port to a port set.
@@ -134,8 +144,19 @@ pub enum Step {
     Reset,
     /// Drops, and answers with ICMP "administratively prohibited".
     Prohibit,
+    /// Goes back to the chain that jumped here.
+    Return,
     Jump(ChainName),
     Goto(ChainName),
+    /// Jumps to the chain that a verdict map gives for the address. If it has no entry, the next rule runs.
+    JumpBy(Field, IpVersion, SetName),
+}
+
+/// A protocol that has ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Tcp = 6,
+    Udp = 17,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -250,13 +271,28 @@ pub enum SetKind {
     Addresses(IpVersion),
     /// From IPv4 addresses to IPv4 prefixes, for [`Step::Translate`].
     PrefixMap,
+    /// From addresses to chains, for [`Step::JumpBy`].
+    VerdictMap(IpVersion),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Element {
     pub key: Interval,
     /// Only a map's elements have one.
-    pub value: Option<Interval>,
+    pub value: Option<MapValue>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MapValue {
+    Addresses(Interval),
+    Jump(ChainName),
+}
+
+/// What an element of a counting set has counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counted {
+    pub packets: u64,
+    pub bytes: u64,
 }
 
 /// Pairs of a source and a destination, which the rules fill. Its contents are never compared.
@@ -292,6 +328,26 @@ impl Addresses {
     }
 }
 
+impl Element {
+    /// An element of a set that is no map.
+    pub fn of(key: impl Into<Interval>) -> Self {
+        Element { key: key.into(), value: None }
+    }
+
+    /// An element of a [`SetKind::PrefixMap`].
+    pub fn mapping(key: impl Into<Interval>, value: Ipv4Net) -> Self {
+        Element { key: key.into(), value: Some(MapValue::Addresses(value.into())) }
+    }
+
+    /// The value of such an element.
+    pub fn mapped_prefix(&self) -> Option<Ipv4Net> {
+        match &self.value {
+            Some(MapValue::Addresses(interval)) => interval.as_ipv4_prefix(),
+            Some(MapValue::Jump(_)) | None => None,
+        }
+    }
+}
+
 impl Table {
     pub fn empty(name: TableName) -> Self {
         Table {
@@ -314,6 +370,11 @@ impl HookPoint {
 }
 
 impl Field {
+    /// Where the address starts in an ICMP error, which quotes an IPv4 header after its own eight bytes.
+    pub(super) fn quoted_offset(self) -> u32 {
+        8 + self.offset(IpVersion::V4)
+    }
+
     /// Where the address starts in the IP header, in bytes.
     pub fn offset(self, version: IpVersion) -> u32 {
         match (version, self) {
@@ -342,9 +403,9 @@ impl IpVersion {
 }
 
 impl SetKind {
-    pub(super) fn key_version(self) -> IpVersion {
+    pub fn key_version(self) -> IpVersion {
         match self {
-            SetKind::Addresses(version) => version,
+            SetKind::Addresses(version) | SetKind::VerdictMap(version) => version,
             SetKind::PrefixMap => IpVersion::V4,
         }
     }
@@ -382,6 +443,12 @@ impl WordTest {
     /// Passes every TCP segment to this port, and some packets of other protocols.
     pub fn for_destination_port(port: u16) -> WordTest {
         WordTest { header: Header::Transport, offset: 0, mask: 0xffff, value: port.into(), equal: true }
+    }
+
+    /// After a test for an ICMP error: the IPv4 header that it quotes has an address in `net`.
+    pub fn for_quote(field: Field, net: Ipv4Net) -> WordTest {
+        let (mask, value) = (net.netmask().to_bits(), net.network().to_bits());
+        WordTest { header: Header::Transport, offset: field.quoted_offset(), mask, value, equal: true }
     }
 
     /// Passes every packet whose address is in `addresses`, and some others. `None` for IPv6.

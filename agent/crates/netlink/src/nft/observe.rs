@@ -12,7 +12,7 @@ use rtnetlink::packet_core::NLM_F_DUMP;
 
 use super::expressions::OBJECT_COUNTER;
 use super::interval::Interval;
-use super::model::{Element, Sample};
+use super::model::{Counted, Element, MapValue, Sample};
 use super::name::{CounterName, SetName, TableName};
 use crate::error::{Error, is_errno};
 use crate::message::{Attrs, Message, netfilter_header, push_attr};
@@ -37,8 +37,11 @@ const SET_FLAGS: u16 = 3;
 const ELEMENTS: u16 = 3;
 const ELEMENT_KEY: [u16; 2] = [1, 1];
 const ELEMENT_VALUE: [u16; 2] = [2, 1];
+const ELEMENT_VERDICT: [u16; 3] = [2, 2, 1];
+const ELEMENT_CHAIN: [u16; 3] = [2, 2, 2];
 const ELEMENT_FLAGS: u16 = 3;
 const ELEMENT_EXPIRATION: u16 = 5;
+const ELEMENT_BYTES: [u16; 3] = [7, 2, 1];
 const ELEMENT_PACKETS: [u16; 3] = [7, 2, 2];
 const OBJECT_NAME: u16 = 2;
 const OBJECT_TYPE: u16 = 3;
@@ -85,7 +88,7 @@ pub enum Listing {
 struct Bound {
     address: IpAddr,
     starts: bool,
-    value: Option<Interval>,
+    value: Option<MapValue>,
 }
 
 /// The family and the name of the table that a message is about.
@@ -204,12 +207,12 @@ pub(super) fn element_counters(
     socket: &mut Socket,
     table: &TableName,
     set: &SetName,
-) -> Result<BTreeMap<IpAddr, u64>, Error> {
+) -> Result<BTreeMap<IpAddr, Counted>, Error> {
     let mut counters = BTreeMap::new();
     for_each_element(socket, table, set.as_c_str(), |element| {
         let address = element.at(&ELEMENT_KEY).and_then(Attrs::ip);
-        let packets = element.at(&ELEMENT_PACKETS).and_then(Attrs::be64);
-        counters.extend(address.zip(packets));
+        let [packets, bytes] = [ELEMENT_PACKETS, ELEMENT_BYTES].map(|path| element.at(&path).and_then(Attrs::be64));
+        counters.extend(address.zip(packets.zip(bytes).map(|(packets, bytes)| Counted { packets, bytes })));
     })?;
     Ok(counters)
 }
@@ -270,12 +273,20 @@ fn listed(message: Message<'_>) -> impl Iterator<Item = Attrs<'_>> {
 
 fn bound(element: Attrs<'_>) -> Option<Bound> {
     let flags = element.get(ELEMENT_FLAGS).and_then(Attrs::be32).unwrap_or(0);
-    let value = element.at(&ELEMENT_VALUE).and_then(|value| {
-        let (first, last) = value.0.split_at_checked(4)?;
-        Some(Interval { first: Attrs(first).ip()?, last: Attrs(last).ip()? })
-    });
+    let value = mapped_addresses(element).or_else(|| jump(element));
     let starts = flags & libc::NFT_SET_ELEM_INTERVAL_END as u32 == 0;
     Some(Bound { address: element.at(&ELEMENT_KEY)?.ip()?, starts, value })
+}
+
+fn mapped_addresses(element: Attrs<'_>) -> Option<MapValue> {
+    let (first, last) = element.at(&ELEMENT_VALUE)?.0.split_at_checked(4)?;
+    Some(MapValue::Addresses(Interval { first: Attrs(first).ip()?, last: Attrs(last).ip()? }))
+}
+
+fn jump(element: Attrs<'_>) -> Option<MapValue> {
+    let is_jump = element.at(&ELEMENT_VERDICT)?.be32()? == libc::NFT_JUMP as u32;
+    let chain = element.at(&ELEMENT_CHAIN)?.name()?.to_str().ok()?.parse().ok()?;
+    is_jump.then_some(MapValue::Jump(chain))
 }
 
 /// Joins each start with the end that follows it. An end is the address after the last.

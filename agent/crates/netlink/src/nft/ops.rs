@@ -10,7 +10,8 @@ use nix::libc::{self, NFNL_MSG_BATCH_BEGIN, NFNL_MSG_BATCH_END, NFNL_SUBSYS_NFTA
 use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_REQUEST};
 
 use super::expressions::{OBJECT_COUNTER, expressions, octets};
-use super::model::{Chain, ChainKind, Element, HookPoint, IpVersion, Rule, SampleSet, Set, SetKind};
+use super::interval::Interval;
+use super::model::{Chain, ChainKind, Element, HookPoint, IpVersion, MapValue, Rule, SampleSet, Set, SetKind};
 use super::name::{ChainName, CounterName, SetName, TableName};
 use crate::error::{Error, is_errno};
 use crate::ffi::Value::{Bytes, Name, U32, U64};
@@ -175,11 +176,12 @@ impl Op<'_> {
             Op::FlushSet(name) => (libc::NFT_MSG_DELSETELEM, 0, Object::Elements(set(name.as_c_str()), Vec::new())),
             Op::DeleteSet(name) => (libc::NFT_MSG_DELSET, 0, Object::Set(set(name), None)),
             Op::AddElements(name, ref elements) => {
-                let elements = elements.iter().flat_map(|&element| bounds(element)).collect();
+                let elements =
+                    elements.iter().flat_map(|element| bounds(element.key, element.value.as_ref())).collect();
                 (libc::NFT_MSG_NEWSETELEM, NLM_F_CREATE, Object::Elements(set(name.as_c_str()), elements))
             }
             Op::DeleteElements(name, ref elements) => {
-                let keys = elements.iter().flat_map(|&element| bounds(Element { value: None, ..element })).collect();
+                let keys = elements.iter().flat_map(|element| bounds(element.key, None)).collect();
                 (libc::NFT_MSG_DELSETELEM, 0, Object::Elements(set(name.as_c_str()), keys))
             }
             Op::AddChain(Chain { name, hook, .. }) => {
@@ -231,15 +233,19 @@ fn address_type(version: IpVersion) -> u32 {
 }
 
 fn set_shape(set: SetKind, id: u32) -> Attributes<'static> {
-    let is_map = set == SetKind::PrefixMap;
     let kind = address_type(set.key_version());
     let length = set.key_version().address_bytes();
     let big_endian_keys = (USERDATA_KEY_BYTEORDER, BIG_ENDIAN);
-    let entries: &[(u8, u32)] = match is_map {
+    let entries: &[(u8, u32)] = match set == SetKind::PrefixMap {
         true => &[big_endian_keys, (USERDATA_DATA_BYTEORDER, BIG_ENDIAN), (USERDATA_DATA_INTERVAL, 1)],
         false => &[big_endian_keys],
     };
-    let flags = libc::NFT_SET_INTERVAL | if is_map { libc::NFT_SET_MAP } else { 0 };
+    let data = match set {
+        SetKind::Addresses(_) => Vec::new(),
+        SetKind::PrefixMap => vec![(NFTNL_SET_DATA_TYPE, U32(TYPE_IPV4)), (NFTNL_SET_DATA_LEN, U32(8))],
+        SetKind::VerdictMap(_) => vec![(NFTNL_SET_DATA_TYPE, U32(libc::NFT_DATA_VERDICT))],
+    };
+    let flags = libc::NFT_SET_INTERVAL | if !data.is_empty() { libc::NFT_SET_MAP } else { 0 };
     let mut shape = vec![
         (NFTNL_SET_ID, U32(id)),
         (NFTNL_SET_FLAGS, U32(flags as u32)),
@@ -247,9 +253,7 @@ fn set_shape(set: SetKind, id: u32) -> Attributes<'static> {
         (NFTNL_SET_KEY_LEN, U32(length)),
         (NFTNL_SET_USERDATA, Bytes(userdata(entries))),
     ];
-    if is_map {
-        shape.extend([(NFTNL_SET_DATA_TYPE, U32(TYPE_IPV4)), (NFTNL_SET_DATA_LEN, U32(8))]);
-    }
+    shape.extend(data);
     shape
 }
 
@@ -269,9 +273,18 @@ fn hook_number(table: &TableName, point: HookPoint) -> u32 {
 }
 
 /// The kernel holds an interval as its first address, and the address after its last if there is one.
-fn bounds(Element { key, value }: Element) -> impl Iterator<Item = Attributes<'static>> {
+fn bounds(key: Interval, value: Option<&MapValue>) -> impl Iterator<Item = Attributes<'_>> {
     let mut start = vec![(NFTNL_SET_ELEM_KEY, Bytes(octets(key.first)))];
-    start.extend(value.map(|value| (NFTNL_SET_ELEM_DATA, Bytes([octets(value.first), octets(value.last)].concat()))));
+    match value {
+        Some(MapValue::Addresses(value)) => {
+            start.push((NFTNL_SET_ELEM_DATA, Bytes([octets(value.first), octets(value.last)].concat())))
+        }
+        Some(MapValue::Jump(chain)) => start.extend([
+            (NFTNL_SET_ELEM_VERDICT, U32(libc::NFT_JUMP as u32)),
+            (NFTNL_SET_ELEM_CHAIN, Name(chain.as_c_str())),
+        ]),
+        None => {}
+    }
     let after: Option<IpAddr> = match key.last {
         IpAddr::V4(last) => last.to_bits().checked_add(1).map(|bits| bits.to_be_bytes().into()),
         IpAddr::V6(last) => last.to_bits().checked_add(1).map(|bits| bits.to_be_bytes().into()),

@@ -4,8 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use super::interval::Interval;
 use super::model::{
-    Addresses, Chain, ChainKind, CtState, Field, Header, Hook, HookPoint, IpVersion, Rate, RateUnit, Rule, SampleSet,
-    Sender, Set, SetKind, Step, Table, TcpFlags, WordTest,
+    Addresses, Chain, ChainKind, CtState, Field, Header, Hook, HookPoint, IpVersion, MapValue, Rate, RateUnit, Rule,
+    SampleSet, Sender, Set, SetKind, Step, Table, TcpFlags, Transport, WordTest,
 };
 
 /// A script for `nft -f` that replaces the table in one transaction.
@@ -26,8 +26,11 @@ impl Display for Table {
 
 impl Display for Set {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (kind, value) =
-            if self.kind == SetKind::PrefixMap { ("map", " : interval ipv4_addr") } else { ("set", "") };
+        let (kind, value) = match self.kind {
+            SetKind::Addresses(_) => ("set", ""),
+            SetKind::PrefixMap => ("map", " : interval ipv4_addr"),
+            SetKind::VerdictMap(_) => ("map", " : verdict"),
+        };
         let key = if self.kind.key_version() == IpVersion::V6 { "ipv6_addr" } else { "ipv4_addr" };
         writeln!(f, "\t{kind} {} {{\n\t\ttype {key}{value}\n\t\tflags interval", self.name)?;
         if self.counts {
@@ -36,9 +39,11 @@ impl Display for Set {
         if !self.elements.is_empty() {
             writeln!(f, "\t\telements = {{")?;
             for element in &self.elements {
-                match element.value {
+                match &element.value {
                     // nft takes a bare address as a value of the wrong width.
-                    Some(value) if value.first == value.last => writeln!(f, "\t\t\t{} : {value}/32,", element.key)?,
+                    Some(MapValue::Addresses(value)) if value.first == value.last => {
+                        writeln!(f, "\t\t\t{} : {value}/32,", element.key)?
+                    }
                     Some(value) => writeln!(f, "\t\t\t{} : {value},", element.key)?,
                     None => writeln!(f, "\t\t\t{},", element.key)?,
                 }
@@ -78,7 +83,7 @@ impl Display for Rule {
 impl Display for Step {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let ip = |version| if version == IpVersion::V6 { "ip6" } else { "ip" };
-        let types = |first, last| if first == last { format!("{first}") } else { format!("{first}-{last}") };
+
         match self {
             Step::InputDevice(device) => write!(f, "iifname \"{device}\""),
             Step::OutputDevice(device) => write!(f, "oifname \"{device}\""),
@@ -89,6 +94,7 @@ impl Display for Step {
             Step::HasOwner => write!(f, "meta skuid != {}", u32::MAX),
             Step::Within(field, interval) => write!(f, "{} {field} {interval}", ip(IpVersion::of(interval.first))),
             Step::InSet(field, version, set) => write!(f, "{} {field} @{set}", ip(*version)),
+            Step::NotInSet(field, version, set) => write!(f, "{} {field} != @{set}", ip(*version)),
             Step::Ipv6 => f.write_str("meta nfproto ipv6"),
             Step::Fragment(IpVersion::V4) => f.write_str("ip frag-off & 0x3fff != 0"),
             Step::Fragment(IpVersion::V6) => f.write_str("meta nfproto ipv6 exthdr frag exists"),
@@ -99,8 +105,8 @@ impl Display for Step {
             Step::Tcp(TcpFlags::NotBareSyn) => f.write_str("tcp flags & (fin | syn | rst | ack) != syn"),
             Step::Tcp(TcpFlags::SynAck) => f.write_str("tcp flags & (syn | ack) == syn | ack"),
             Step::Tcp(TcpFlags::Reset) => f.write_str("tcp flags & rst == rst"),
-            Step::Icmp(first, last) => write!(f, "icmp type {}", types(first, last)),
-            Step::Icmp6(first, last) => write!(f, "icmpv6 type {}", types(first, last)),
+            Step::Icmp(first, last) => write!(f, "icmp type {}", span(first, last)),
+            Step::Icmp6(first, last) => write!(f, "icmpv6 type {}", span(first, last)),
             Step::OnLink => f.write_str("ip6 hoplimit 255"),
             Step::InState(CtState::Established) => f.write_str("ct state established"),
             Step::InState(CtState::Related) => f.write_str("ct state related"),
@@ -122,6 +128,11 @@ impl Display for Step {
             Step::SourcePortNotIn(set) => write!(f, "tcp sport != @{set}"),
             Step::Port(Field::Source, port) => write!(f, "tcp sport {port}"),
             Step::Port(Field::Destination, port) => write!(f, "tcp dport {port}"),
+            Step::Ports(transport, field, first, last) => {
+                let protocol = if *transport == Transport::Tcp { "tcp" } else { "udp" };
+                let port = if *field == Field::Source { "sport" } else { "dport" };
+                write!(f, "{protocol} {port} {}", span(first, last))
+            }
             Step::HopLimitAtMost(IpVersion::V4, limit) => write!(f, "ip ttl <= {limit}"),
             Step::HopLimitAtMost(IpVersion::V6, limit) => write!(f, "ip6 hoplimit <= {limit}"),
             Step::ArpRequest => f.write_str("arp operation request"),
@@ -137,6 +148,14 @@ impl Display for Step {
             Step::Translate(Field::Destination, map) => write!(f, "dnat ip prefix to ip daddr map @{map}"),
             Step::SetSource(address) => write!(f, "snat ip to {address}"),
             Step::SetDestination(address) => write!(f, "dnat {} to {address}", ip(IpVersion::of(*address))),
+            Step::KeepSource(version) => write!(f, "snat {0} to {0} saddr", ip(*version)),
+            Step::Rewrite(field, prefix) => {
+                write!(f, "ip {field} set ip {field} & {} | {}", prefix.hostmask(), prefix.network())
+            }
+            Step::RewriteQuote(field, prefix) => {
+                let (mask, value) = (prefix.hostmask().to_bits(), prefix.network().to_bits());
+                write!(f, "@th,{0},32 set @th,{0},32 & {mask:#x} | {value:#x}", field.quoted_offset() * 8)
+            }
             Step::Masquerade => f.write_str("masquerade"),
             Step::AddSourcePort(set) => write!(f, "add @{set} {{ tcp sport }}"),
             Step::DeleteSourcePort(set) => write!(f, "delete @{set} {{ tcp sport }}"),
@@ -150,8 +169,23 @@ impl Display for Step {
             Step::Drop => f.write_str("drop"),
             Step::Reset => f.write_str("reject with tcp reset"),
             Step::Prohibit => f.write_str("reject with icmpx admin-prohibited"),
+            Step::Return => f.write_str("return"),
             Step::Jump(chain) => write!(f, "jump {chain}"),
             Step::Goto(chain) => write!(f, "goto {chain}"),
+            Step::JumpBy(field, version, map) => write!(f, "{} {field} vmap @{map}", ip(*version)),
+        }
+    }
+}
+
+fn span<T: Display + PartialEq>(first: T, last: T) -> String {
+    if first == last { first.to_string() } else { format!("{first}-{last}") }
+}
+
+impl Display for MapValue {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            MapValue::Addresses(interval) => interval.fmt(f),
+            MapValue::Jump(chain) => write!(f, "jump {chain}"),
         }
     }
 }
