@@ -70,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     subject.enter()?;
     let at_fault = |reason| !matches!(reason, Reason::Programmed | Reason::GracePeriod);
-    let listen = config.as_ref().map_or(DEFAULT_PORT, |config| config.settings.process.listen.port());
+    let listen = config.as_ref().map_or(DEFAULT_PORT, |config| config.process.listen.port());
     let request = Request {
         status: subject.status.as_ref().map_err(String::as_str),
         pod_fault: subject.pod.as_ref().filter(|pod| at_fault(pod.reason)).map(not_programmed),

@@ -82,7 +82,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Format::Nft => {
             let config = Config::new(raw)?;
-            warn(&config.settings.shared.plan);
+            config.seed_shoot().inspect(|settings| warn(&settings.shared.plan));
             rules::desired(&config.intent, &rules::RuleInputs::default()).to_string()
         }
         Format::Openvpn => {

@@ -49,8 +49,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Only a regular file can be read again. A pipe would then seem empty, or block.
     let (file, raw) = args.settings.config().filter(|path| path.is_file()).map(ConfigFile::open).unzip();
     let config = Config::new(args.settings.raw_with(raw.unwrap_or_else(|| args.settings.file())))?;
-    let format = config.settings.process.log_format;
-    logging::init(format, config.settings.process.log_level);
+    let format = config.process.log_format;
+    logging::init(format, config.process.log_level);
 
     if args.restart {
         return runtime()?.block_on(supervisor::run());
@@ -88,7 +88,7 @@ fn once(claim: &Claim, config: Config, rules_only: bool) -> anyhow::Result<()> {
 async fn keep(claim: Claim, config: Config, args: &SettingsArgs, mut file: Option<ConfigFile>) -> anyhow::Result<()> {
     let [mut hangup, mut terminate, mut interrupt] =
         [signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-    let listener = http::bind(config.settings.process.listen)?;
+    let listener = http::bind(config.process.listen)?;
     let agent = Agent::start(claim, config, essential::own())?;
     let mut observer = agent.observer();
     let local = tokio::net::UnixListener::bind(http::LOCAL_SOCKET).ok();

@@ -94,7 +94,7 @@ fn plan(args: &Args) -> anyhow::Result<Plan> {
     if raw.has_ranges() && args.agent.pod.is_none() {
         return Ok(raw.plan()?.plan);
     }
-    Ok(Subject::find(&args.agent, &raw)?.required_config(&args.settings)?.settings.shared.plan.clone())
+    Ok(Subject::find(&args.agent, &raw)?.required_config(&args.settings)?.raw.plan()?.plan)
 }
 
 /// Each argument may be a list, separated by commas or white space.

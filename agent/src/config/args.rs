@@ -35,7 +35,9 @@ impl SettingsArgs {
     /// The same, with `file` in the config file's place.
     pub fn raw_with(&self, file: RawSettings) -> RawSettings {
         let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
-        self.flags.clone().over(RawSettings::from_variables(variable)).over(file).over(RawSettings::from_vpn2(variable))
+        let own = self.flags.clone().over(RawSettings::from_variables(variable)).over(file);
+        // On a site's gateway, a variable such as VPN_NETWORK is another program's.
+        if own.sites.is_some() { own } else { own.over(RawSettings::from_vpn2(variable)) }
     }
 }
 

@@ -6,10 +6,13 @@ use serde_json::Value;
 
 use super::keys::{Key, Shape, specs};
 use super::raw::{Origin, RawSettings};
+use super::sites::{FILE_KEYS, SitesSection};
 use crate::input::{ReadError, read_text};
 
 /// Room for the most ranges that a plan may have, all pinned, several times over.
 const MAX_BYTES: u64 = 16 << 20;
+/// Room for the most sites and rules that a plan may have. The parser's own limit is a quarter of a million.
+const MAX_YAML_NODES: usize = 2_000_000;
 
 pub fn read_config(path: &Path) -> Result<String, ReadError> {
     read_text(std::fs::File::open(path)?, MAX_BYTES)
@@ -30,6 +33,11 @@ impl RawSettings {
         // `lock-table: off` is a word, not YAML 1.1's boolean.
         options.strict_booleans = true;
         options.with_snippet = false;
+        if let Some(budget) = &mut options.budget {
+            (budget.max_nodes, budget.max_events) = (MAX_YAML_NODES, 2 * MAX_YAML_NODES);
+            // Many sites may share one anchored list of networks or ports. The limits above still bound what that costs.
+            budget.enforce_alias_anchor_ratio = false;
+        }
         let documents: Vec<Value> = match serde_saphyr::from_str_multiple_with_options(text, options) {
             Ok(documents) => documents,
             Err(error) => {
@@ -38,7 +46,7 @@ impl RawSettings {
             }
         };
         let mut documents = documents.into_iter().filter(|document| !document.is_null());
-        let mapping = match (documents.next(), documents.next()) {
+        let mut mapping = match (documents.next(), documents.next()) {
             (None, _) => Default::default(),
             (Some(Value::Object(mapping)), None) => mapping,
             (_, None) => {
@@ -49,6 +57,10 @@ impl RawSettings {
         };
 
         let mut raw = RawSettings::default();
+        let [sites, allow] = FILE_KEYS.map(|key| mapping.remove(key));
+        if sites.is_some() || allow.is_some() {
+            raw.sites = Some(SitesSection::parse(name, sites, allow).into());
+        }
         for (word, value) in mapping {
             let Some(spec) = specs().find(|spec| spec.name == word) else {
                 raw.faults.push(format!("{name}: unknown key {word:?}; {}", suggest(&word)));
@@ -67,11 +79,6 @@ impl RawSettings {
 
     /// The settings in the config file's format.
     pub fn to_config(&self) -> String {
-        // A JSON string is a YAML string too, and is never taken for a number, an alias or a flow sequence.
-        let quoted = |word: &String| match word.chars().all(|c| c.is_ascii_alphanumeric() || "-./=".contains(c)) {
-            true => word.clone(),
-            false => Value::from(word.as_str()).to_string(),
-        };
         let mut text = String::new();
         for (key, words) in self.entries() {
             if key.spec().shape == Shape::List {
@@ -81,6 +88,7 @@ impl RawSettings {
                 text.extend(words.iter().map(|word| format!("{key}: {}\n", quoted(word))));
             }
         }
+        text.extend(self.sites.as_deref().map(SitesSection::to_yaml));
         text
     }
 
@@ -90,7 +98,8 @@ impl RawSettings {
             Shape::List => Value::from(words),
             Shape::One | Shape::Switch => Value::from(words.last().cloned()),
         };
-        self.entries().map(|(key, words)| (key.to_string(), value(key, words))).collect()
+        let sites = self.sites.iter().flat_map(|sites| sites.to_json());
+        self.entries().map(|(key, words)| (key.to_string(), value(key, words))).chain(sites).collect()
     }
 
     pub(crate) fn unreadable(name: &str, cause: impl std::fmt::Display) -> Self {
@@ -103,18 +112,31 @@ impl RawSettings {
 }
 
 fn words(key: Key, value: Value) -> Option<Vec<String>> {
-    let scalar = |value| match value {
-        Value::Null => Some(String::new()),
-        Value::String(text) => Some(text),
-        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
-        Value::Array(_) | Value::Object(_) => None,
-    };
     match value {
         Value::Array(items) if key.spec().shape == Shape::List => items.into_iter().map(scalar).collect(),
         Value::Object(pools) if key == Key::Pool => {
             pools.into_iter().map(|(class, pool)| Some(format!("{class}={}", scalar(pool)?))).collect()
         }
         value => Some(vec![scalar(value)?]),
+    }
+}
+
+/// A single value as text.
+pub(super) fn scalar(value: Value) -> Option<String> {
+    match value {
+        Value::Null => Some(String::new()),
+        Value::String(text) => Some(text),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        Value::Array(_) | Value::Object(_) => None,
+    }
+}
+
+/// A word as YAML. A JSON string is a YAML string too, and is never taken for a number, an alias or a flow sequence.
+pub(super) fn quoted(word: &str) -> String {
+    let is_special = ["null", "nan", "inf", "infinity", "-"].iter().any(|special| word.eq_ignore_ascii_case(special));
+    match !is_special && word.chars().all(|c| c.is_ascii_alphanumeric() || "-./=".contains(c)) {
+        true => word.into(),
+        false => Value::from(word).to_string(),
     }
 }
 
@@ -128,10 +150,15 @@ fn lookalike(text: &str) -> Option<String> {
 }
 
 fn suggest(word: &str) -> String {
-    let word: String = word.chars().take(64).collect::<String>().to_lowercase();
-    let nearest = specs().map(|spec| (strsim::jaro_winkler(&word, spec.name), spec.name));
-    match nearest.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, name)) if likeness > 0.6 => format!("did you mean {name:?}?"),
-        _ => "keys are named as the flags of `twinat run --help`".into(),
+    match nearest(word, specs().map(|spec| spec.name).chain(FILE_KEYS)) {
+        Some(name) => format!("did you mean {name:?}?"),
+        None => "keys are named as the flags of `twinat run --help`".into(),
     }
+}
+
+/// The known key that `word` is most like, if it is like any.
+pub(super) fn nearest(word: &str, known: impl Iterator<Item = &'static str>) -> Option<&'static str> {
+    let word: String = word.chars().take(64).collect::<String>().to_lowercase();
+    let scored = known.map(|name| (strsim::jaro_winkler(&word, name), name));
+    scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|&(likeness, _)| likeness > 0.6).map(|(_, name)| name)
 }

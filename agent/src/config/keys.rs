@@ -8,6 +8,9 @@ use nat_core::Class;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     Side,
+    Site,
+    Hub,
+    Others,
     Ranges(Class),
     Topology,
     Translate,
@@ -37,6 +40,14 @@ pub enum Key {
     LogLevel,
 }
 
+/// The profile that a setting belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    SeedShoot,
+    Sites,
+    Both,
+}
+
 /// How a setting is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -58,7 +69,12 @@ pub struct Spec {
 
 /// The settings under their headings in `--help`.
 #[rustfmt::skip]
-pub const GROUPS: [(&str, &[Spec]); 4] = [
+pub const GROUPS: [(&str, &[Spec]); 5] = [
+    ("Sites (listed in the config file)", &[
+        one(Key::Site, "site", "NAME", "Which of the file's sites this gateway is"),
+        one(Key::Hub, "hub", "NAME", "The site that the others' tunnels end at [default: none, which is a mesh]"),
+        one(Key::Others, "others", "drop|leave", "What happens to tunnel traffic that is from no site [default: drop]"),
+    ]),
     ("The plan (the same on both ends)", &[
         ranges(Class::SeedPods, "seed-pods", "The seed's pod ranges (required). REAL=ALIAS pins an alias"),
         ranges(Class::SeedServices, "seed-services", "The seed's service ranges. They count for overlap only"),
@@ -69,7 +85,7 @@ pub const GROUPS: [(&str, &[Spec]); 4] = [
         one(Key::Topology, "topology", "non-ha|ha", "How the VPN is built [default: non-ha]"),
         one(Key::Translate, "translate", "auto|always|on-overlap", "When to translate. auto: always in non-HA, on overlap in HA [default: auto]"),
         one(Key::Compat, "compat", "vpn2|none", "Decide as gardener/vpn2 does [default: vpn2 if a range comes from its variables or from manifests]"),
-        list(Key::Pool, "pool", "CLASS=CIDR", "Move the pool that a class takes its aliases from"),
+        list(Key::Pool, "pool", "CLASS=CIDR", "Move the pool that a class takes its aliases from. With sites, one CIDR for `plan --pin` [default: 10.192.0.0/10]"),
     ]),
     ("This end", &[
         one(Key::Side, "side", "seed|shoot", "Which end this is"),
@@ -116,6 +132,19 @@ impl Spec {
 impl Key {
     pub fn spec(self) -> &'static Spec {
         specs().find(|spec| spec.key == self).expect("every key is listed")
+    }
+
+    pub fn scope(self) -> Scope {
+        use Key::*;
+        match self {
+            Site | Hub | Others => Scope::Sites,
+            Side | Ranges(_) | Topology | Translate | Compat | FragmentRate | ProxyGid | ProxyUid | ProxyMark => {
+                Scope::SeedShoot
+            }
+            Path | PathInterval | PathMisses | LearnTimeout | Peer | TransferNetwork => Scope::SeedShoot,
+            Pool | Tunnel | Routes | Mss | ProbePort | Canary | OnMismatch => Scope::Both,
+            LockTable | ResyncInterval | SetSysctls | Listen | LogFormat | LogLevel => Scope::Both,
+        }
     }
 
     /// Whether the setting is about the process, and not about one network namespace. A reload cannot change it.

@@ -5,13 +5,18 @@ mod args;
 mod file;
 mod keys;
 mod raw;
+mod reader;
 mod resolve;
 mod settings;
+mod sites;
 mod values;
 
 pub use args::SettingsArgs;
 pub use file::read_config;
-pub use keys::{Key, specs};
+pub use keys::{Key, Scope, specs};
 pub use raw::{Origin, RawSettings};
-pub use settings::{DaemonSettings, EndSettings, PeerSettings, Planned, ProcessSettings, Settings, SharedSettings};
+pub use settings::{
+    DaemonSettings, EndSettings, PeerSettings, Planned, PlannedSites, ProcessSettings, Settings, SharedSettings,
+    SitesSettings,
+};
 pub use values::{LogFormat, RouteMode, Value};

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use nat_core::{Class, Compat, MAX_RANGES, Request};
 
 use super::keys::{Key, Shape, specs};
+use super::sites::SitesSection;
 use super::values::Value;
 
 /// Where a value was written.
@@ -24,6 +26,7 @@ pub enum Origin {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RawSettings {
     pub(super) entries: BTreeMap<Key, Entry>,
+    pub(super) sites: Option<Arc<SitesSection>>,
     /// Faults of a source as a whole, such as an unknown key.
     pub(super) faults: Vec<String>,
     /// A source could not be read, so it is unknown which settings are missing.
@@ -106,11 +109,18 @@ impl RawSettings {
         }
     }
 
+    /// The same settings without one key.
+    pub fn without(mut self, key: Key) -> RawSettings {
+        self.entries.remove(&key);
+        self
+    }
+
     /// Key by key, keeps what `self` has and takes the rest from `fallback`.
     pub fn over(mut self, fallback: RawSettings) -> RawSettings {
         for (key, entry) in fallback.entries {
             self.entries.entry(key).or_insert(entry);
         }
+        self.sites = self.sites.or(fallback.sites);
         self.faults.extend(fallback.faults);
         self.incomplete |= fallback.incomplete;
         self
@@ -135,9 +145,9 @@ impl RawSettings {
         self.entries.iter().map(|(&key, entry)| (key, &entry.values[..]))
     }
 
-    /// Whether the user tried to describe a plan. If not, a command may ask the running agent for one.
+    /// Whether the user tried to describe a plan, by ranges or by sites. If not, a command may ask the running agent for one.
     pub fn has_ranges(&self) -> bool {
-        !self.faults.is_empty() || self.entries.keys().any(|key| matches!(key, Key::Ranges(_)))
+        !self.faults.is_empty() || self.sites.is_some() || self.entries.keys().any(|key| matches!(key, Key::Ranges(_)))
     }
 
     /// The setting as the user named it, for messages.

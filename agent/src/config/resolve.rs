@@ -1,22 +1,19 @@
-//! Turns what the user wrote into typed settings, and gathers every fault on the way.
+//! Turns what the user wrote for a seed or shoot end into typed settings, and gathers every fault on the way.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv6Net};
-use nat_core::{Class, Compat, MAX_RANGES, Plan, Problem, ProblemKind, Request, Side, Subject, Topology};
+use nat_core::{Class, Compat, Plan, Problem, ProblemKind, Request, Side, Subject, Topology};
 use twinat_netlink::nft::{DevicePattern, Sender};
 
-use super::keys::Key;
+use super::keys::{Key, Scope};
 use super::raw::{Origin, RawSettings};
-use super::settings::{DaemonSettings, EndSettings, PeerSettings, Planned, ProcessSettings, Settings, SharedSettings};
-use super::values::{LogFormat, RouteMode, Value};
+use super::reader::{Reader, millis, seconds};
+use super::settings::{EndSettings, PeerSettings, Planned, Settings, SharedSettings};
+use super::values::RouteMode;
 use crate::input::BadInput;
-use crate::intent::{EchoTiming, MAX_PATHS, OnMismatch, Path, PeerAddresses, Probing};
-use crate::status::LockMode;
+use crate::intent::{EchoTiming, Path, PeerAddresses};
 
 /// The group that Gardener runs Envoy with.
 const ENVOY_GID: u32 = 31415;
@@ -24,13 +21,11 @@ const ENVOY_GID: u32 = 31415;
 const FRAGMENT_RATE: u32 = 20;
 /// The addresses that gardener/vpn2 gives its tunnel devices, unless `VPN_NETWORK` is set.
 const TRANSFER_NETWORK: Ipv6Net = Ipv6Net::new_assert(Ipv6Addr::new(0xfd8f, 0x6d53, 0xb97a, 1, 0, 0, 0, 0), 96);
-/// More faults than this are counted, not printed.
-const MAX_FAULTS: usize = 100;
 
 impl RawSettings {
     /// The plan alone. The other settings are checked, but none is required.
     pub fn plan(&self) -> Result<Planned, BadInput> {
-        let mut reader = Reader { raw: self, faults: self.faults.clone() };
+        let mut reader = Reader::new(self);
         let (request, plan) = reader.plan();
         reader.settings(&request, plan.clone(), false);
         reader.finish(plan.map(|plan| Planned { request, plan }))
@@ -38,7 +33,7 @@ impl RawSettings {
 
     /// The plan, and which end this is. In HA, that end may be without tunnels.
     pub fn plan_for_end(&self) -> Result<(Planned, EndSettings), BadInput> {
-        let mut reader = Reader { raw: self, faults: self.faults.clone() };
+        let mut reader = Reader::new(self);
         let (request, plan) = reader.plan();
         reader.require_side();
         let end = reader.settings(&request, plan.clone(), false).map(|settings| settings.end);
@@ -47,7 +42,7 @@ impl RawSettings {
 
     /// Everything that one end needs.
     pub fn settings(&self) -> Result<Settings, BadInput> {
-        let mut reader = Reader { raw: self, faults: self.faults.clone() };
+        let mut reader = Reader::new(self);
         let (request, plan) = reader.plan();
         reader.require_side();
         let settings = reader.settings(&request, plan, true);
@@ -55,14 +50,9 @@ impl RawSettings {
     }
 }
 
-/// Reads one setting after another. A bad one is noted in `faults`, and reading goes on.
-struct Reader<'a> {
-    raw: &'a RawSettings,
-    faults: Vec<String>,
-}
-
 impl Reader<'_> {
     fn plan(&mut self) -> (Request, Option<Plan>) {
+        self.refuse_scope(Scope::Sites, "it belongs to a file with `sites`, not to a seed or shoot end; remove it");
         let mut request = Request::default();
         for class in Class::ALL {
             request.ranges.extend(self.list(Key::Ranges(class)).into_iter().map(|range| (class, range)));
@@ -99,7 +89,7 @@ impl Reader<'_> {
         let proxy = self.proxy();
         let addresses = self.peers();
         let routes = self.one(Key::Routes).unwrap_or(RouteMode::Manage);
-        let mss = self.within(Key::Mss, 88..=65495u32).map(|mss| mss as u16);
+        let mss = self.mss();
         let fragment_rate = self.within(Key::FragmentRate, 0..=50_000).unwrap_or(FRAGMENT_RATE);
         let fragment_rate = (fragment_rate > 0).then_some(fragment_rate);
         let peer = self.peer_settings(request, paths, addresses);
@@ -122,12 +112,7 @@ impl Reader<'_> {
                 misses: self.within(Key::PathMisses, 1..=1000).unwrap_or(3),
             },
             learn_timeout: self.within(Key::LearnTimeout, seconds(2)..=seconds(604_800)).unwrap_or(seconds(600)),
-            probing: Probing {
-                port: self.within(Key::ProbePort, 1..=65535u32).unwrap_or(9471) as u16,
-                canary: self.one(Key::Canary).unwrap_or(true),
-                addresses,
-                on_mismatch: self.one(Key::OnMismatch).unwrap_or(OnMismatch::Drop),
-            },
+            probing: self.probing(addresses),
             transfer_network: self.transfer_network(request),
         }
     }
@@ -147,22 +132,6 @@ impl Reader<'_> {
             self.refuse(Key::TransferNetwork, &network.to_string(), cause);
         }
         network
-    }
-
-    fn daemon_settings(&mut self) -> DaemonSettings {
-        DaemonSettings {
-            lock: self.one(Key::LockTable).unwrap_or(LockMode::Auto),
-            resync_interval: self.within(Key::ResyncInterval, millis(100)..=seconds(86_400)).unwrap_or(seconds(30)),
-            set_sysctls: self.one(Key::SetSysctls).unwrap_or(false),
-        }
-    }
-
-    fn process_settings(&mut self) -> ProcessSettings {
-        ProcessSettings {
-            listen: self.one(Key::Listen).unwrap_or(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), 9470)),
-            log_format: self.one(Key::LogFormat).unwrap_or(LogFormat::Text),
-            log_level: self.one(Key::LogLevel).unwrap_or(tracing::Level::INFO),
-        }
     }
 
     fn paths(&mut self, side: Option<Side>) -> Vec<Path> {
@@ -214,53 +183,6 @@ impl Reader<'_> {
         }
     }
 
-    fn list<T: Value>(&mut self, key: Key) -> Vec<T> {
-        let Some(entry) = self.raw.entries.get(&key) else { return Vec::new() };
-        if entry.values.len() > MAX_RANGES {
-            self.refuse(key, "", format!("more than {MAX_RANGES} values are given; merge neighbouring ranges"));
-            return Vec::new();
-        }
-        let parse = |text: &String| match entry.not_boolean {
-            true => Err("not a boolean; write true or false".into()),
-            false => T::parse(text),
-        };
-        entry.values.iter().filter_map(|text| parse(text).map_err(|cause| self.refuse(key, text, cause)).ok()).collect()
-    }
-
-    /// A short list without repeats.
-    fn few<T: Value + PartialEq>(&mut self, key: Key) -> Vec<T> {
-        let mut distinct = Vec::new();
-        for value in self.list(key) {
-            if !distinct.contains(&value) {
-                distinct.push(value);
-            }
-            if distinct.len() > MAX_PATHS {
-                self.refuse(key, "", format!("more than {MAX_PATHS} values are given; give at most that many"));
-                break;
-            }
-        }
-        distinct
-    }
-
-    /// The last value that was given.
-    fn one<T: Value>(&mut self, key: Key) -> Option<T> {
-        self.list(key).pop()
-    }
-
-    fn within<T: Value + PartialOrd + Debug>(&mut self, key: Key, bounds: RangeInclusive<T>) -> Option<T> {
-        let value = self.one(key)?;
-        if !bounds.contains(&value) {
-            let cause = format!("it is out of range; use {:?} to {:?}", bounds.start(), bounds.end());
-            self.refuse(key, &format!("{value:?}"), cause);
-            return None;
-        }
-        Some(value)
-    }
-
-    fn is_set(&self, key: Key) -> bool {
-        self.raw.entries.contains_key(&key)
-    }
-
     fn report(&mut self, problem: &Problem) {
         let key = match problem.subject {
             Subject::Ranges(class) => Key::Ranges(class),
@@ -279,29 +201,4 @@ impl Reader<'_> {
         }
         self.refuse(key, &problem.value, format!("{}; {}", problem.cause, problem.remedy));
     }
-
-    fn refuse(&mut self, key: Key, value: &str, cause: impl AsRef<str>) {
-        let value = match value.char_indices().nth(100) {
-            Some((cut, _)) => format!(" \"{}...\"", &value[..cut]),
-            None if value.is_empty() => String::new(),
-            None => format!(" \"{value}\""),
-        };
-        self.faults.push(format!("{}{value}: {}", self.raw.name_of(key), cause.as_ref()));
-    }
-
-    fn finish<T>(mut self, value: Option<T>) -> Result<T, BadInput> {
-        if let Some(more) = self.faults.len().checked_sub(MAX_FAULTS).filter(|&more| more > 0) {
-            self.faults.truncate(MAX_FAULTS);
-            self.faults.push(format!("and {more} more faults"));
-        }
-        value.filter(|_| self.faults.is_empty()).ok_or(BadInput(self.faults))
-    }
-}
-
-fn seconds(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
-fn millis(millis: u64) -> Duration {
-    Duration::from_millis(millis)
 }

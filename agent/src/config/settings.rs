@@ -1,14 +1,15 @@
 //! The valid settings of one end, in groups. `keys.rs` says what each setting means.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::Ipv6Net;
-use nat_core::{Compat, Plan, Request, Side, Topology};
+use nat_core::{Compat, Plan, Request, Side, SiteId, SitePlan, Topology};
 use twinat_netlink::nft::{DevicePattern, Sender};
 
 use super::values::{LogFormat, RouteMode};
-use crate::intent::{EchoTiming, Path, Probing};
+use crate::intent::{EchoTiming, Others, Path, Probing};
 use crate::status::LockMode;
 
 /// A plan, and what it was made from.
@@ -18,6 +19,31 @@ pub struct Planned {
     pub plan: Plan,
 }
 
+/// The plan of a sites file, and which site is meant, if that is given.
+#[derive(Clone, Debug)]
+pub struct PlannedSites {
+    pub plan: Arc<SitePlan>,
+    pub site: Option<SiteId>,
+    pub others: Others,
+}
+
+/// The settings of one site's gateway.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SitesSettings {
+    pub plan: Arc<SitePlan>,
+    /// This site. It has an agent.
+    pub site: SiteId,
+    /// The devices that sites share. Never empty, and without wildcards.
+    pub tunnels: Vec<DevicePattern>,
+    pub routes: RouteMode,
+    pub mss: Option<u16>,
+    pub others: Others,
+    pub probing: Probing,
+    pub daemon: DaemonSettings,
+    pub process: ProcessSettings,
+}
+
+/// The settings of a seed or shoot end.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub shared: SharedSettings,

@@ -4,10 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use nat_core::{Class, Compat, Range, Side, Topology, Translate};
+use nat_core::{Class, Compat, Endpoint, NetworkRequest, Range, Service, Side, SiteName, Topology, Translate};
 use twinat_netlink::nft::{DevicePattern, InvalidDevice};
 
-use crate::intent::{OnMismatch, Path};
+use crate::intent::{OnMismatch, Others, Path};
 use crate::status::LockMode;
 
 /// Something that one word of a setting can be.
@@ -98,6 +98,39 @@ impl Value for (Class, Ipv4Net) {
     }
 }
 
+impl Value for Ipv4Net {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.parse::<NetworkRequest>() {
+            Ok(NetworkRequest { real: IpNet::V4(range), alias: None }) => Ok(range),
+            _ => Err("not an IPv4 range; write one such as 10.192.0.0/10".into()),
+        }
+    }
+}
+
+impl Value for NetworkRequest {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|cause| format!("{cause}; write a network such as 192.168.1.0/24, or REAL=ALIAS"))
+    }
+}
+
+impl Value for SiteName {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.parse()?)
+    }
+}
+
+impl Value for Endpoint {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl Value for Service {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.parse()?)
+    }
+}
+
 impl Value for u32 {
     fn parse(text: &str) -> Result<Self, String> {
         let hex = text.strip_prefix("0x").or(text.strip_prefix("0X"));
@@ -152,6 +185,7 @@ choices! {
     Compat { "vpn2" => Vpn2, "none" => None }
     RouteMode { "manage" => Manage, "leave" => Leave }
     OnMismatch { "drop" => Drop, "warn" => Warn }
+    Others { "drop" => Drop, "leave" => Leave }
     LockMode { "auto" => Auto, "require" => Require, "guard" => Guard, "off" => Off }
     LogFormat { "text" => Text, "json" => Json }
     tracing::Level { "error" => ERROR, "warn" => WARN, "info" => INFO, "debug" => DEBUG, "trace" => TRACE }

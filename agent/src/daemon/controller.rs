@@ -92,7 +92,7 @@ impl<Plane: DataPlane> Controller<Plane> {
             if ends_translation { RouteReconciler::block_unrouted(&mut plane, &host) } else { Vec::new() };
         let mut controller = Controller {
             early_routes,
-            scheduler: Scheduler::new(config.settings.daemon.resync_interval, now),
+            scheduler: Scheduler::new(config.daemon.resync_interval, now),
             rules: RuleReconciler::new(intent.clone(), inputs),
             routes: RouteReconciler::default(),
             sweeper: Sweeper::new(now),
@@ -154,7 +154,7 @@ impl<Plane: DataPlane> Controller<Plane> {
             self.prompt(Part::Routes, Trigger::Event);
             self.vpn2.network_has_changed();
         }
-        self.vpn2.poll(&mut self.plane, &self.config.intent, self.config.settings.daemon.resync_interval);
+        self.vpn2.poll(&mut self.plane, &self.config.intent, self.config.daemon.resync_interval);
         // Repairs come first, so that the peers hear whether this end is ready after them.
         let mut failures = self.reconcile();
 
@@ -387,7 +387,7 @@ impl<Plane: DataPlane> Controller<Plane> {
         let now = self.plane.now();
         self.sessions.configure(&config.intent, network.as_ref().unwrap_or(&Network::default()), &[], now)?;
         self.sweeper.restart(&mut self.plane);
-        self.scheduler.set_resync_interval(config.settings.daemon.resync_interval);
+        self.scheduler.set_resync_interval(config.daemon.resync_interval);
         let former = std::mem::replace(&mut self.config, config).intent;
         self.vpn2.reconfigure(&mut self.plane, &self.config.intent);
 

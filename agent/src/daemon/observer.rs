@@ -53,10 +53,11 @@ impl Observer {
         ) = self.read();
         let counters = self.counters.upgrade();
         let dropped = counters.and_then(|counters| counters.lock().ok()?.table.dropped(&config.intent).ok());
-        let shared = &config.settings.shared;
+        let settings = config.seed_shoot().expect("only seed and shoot ends run so far");
+        let shared = &settings.shared;
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
-            side: config.settings.end.side,
+            side: settings.end.side,
             topology: shared.topology,
             ready: faults.is_empty(),
             faults,

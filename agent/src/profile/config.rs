@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::seed_shoot;
-use crate::config::{RawSettings, Settings};
+use super::{seed_shoot, sites};
+use crate::config::{DaemonSettings, ProcessSettings, RawSettings, Settings, SitesSettings};
 use crate::input::BadInput;
 use crate::intent::Intent;
 
@@ -11,14 +11,48 @@ use crate::intent::Intent;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub raw: Arc<RawSettings>,
-    pub settings: Arc<Settings>,
+    pub daemon: DaemonSettings,
+    pub process: ProcessSettings,
+    pub profile: Profile,
     pub intent: Arc<Intent>,
+}
+
+/// The typed settings of one kind of deployment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Profile {
+    SeedShoot(Arc<Settings>),
+    Sites(Arc<SitesSettings>),
 }
 
 impl Config {
     pub fn new(raw: RawSettings) -> Result<Self, BadInput> {
-        let settings = raw.settings()?;
-        let intent = seed_shoot::intent(&settings.shared, &settings.end, &settings.peer, &settings.daemon);
-        Ok(Config { raw: raw.into(), settings: settings.into(), intent: intent.into() })
+        if raw.is_sites() { Config::new_sites(raw) } else { Config::new_seed_shoot(raw) }
+    }
+
+    fn new_seed_shoot(raw: RawSettings) -> Result<Self, BadInput> {
+        let settings = Arc::new(raw.settings()?);
+        let intent = seed_shoot::intent(&settings.shared, &settings.end, &settings.peer, &settings.daemon).into();
+        let (daemon, process, profile) = (settings.daemon, settings.process, Profile::SeedShoot(settings));
+        Ok(Config { raw: raw.into(), daemon, process, profile, intent })
+    }
+
+    fn new_sites(raw: RawSettings) -> Result<Self, BadInput> {
+        let settings = raw.sites_settings()?;
+        let (daemon, process, intent) = (settings.daemon, settings.process, sites::intent(&settings).into());
+        Ok(Config { raw: raw.into(), daemon, process, profile: Profile::Sites(settings.into()), intent })
+    }
+
+    pub fn seed_shoot(&self) -> Option<&Settings> {
+        match &self.profile {
+            Profile::SeedShoot(settings) => Some(settings),
+            Profile::Sites(_) => None,
+        }
+    }
+
+    pub fn sites(&self) -> Option<&SitesSettings> {
+        match &self.profile {
+            Profile::SeedShoot(_) => None,
+            Profile::Sites(settings) => Some(settings),
+        }
     }
 }

@@ -3,7 +3,8 @@
 
 mod config;
 mod seed_shoot;
+mod sites;
 #[cfg(test)]
 pub mod testing;
 
-pub use config::Config;
+pub use config::{Config, Profile};

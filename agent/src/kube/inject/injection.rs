@@ -55,7 +55,8 @@ impl Injection {
             None => {}
         }
         let own = settings::config(pod)?;
-        let mut raw = options.overrides.clone().over(own.raw.portable(own.settings.shared.compat));
+        let compat = own.seed_shoot().expect("a pod's settings have no sites").shared.compat;
+        let mut raw = options.overrides.clone().over(own.raw.portable(compat));
         raw.set(Key::Listen, Origin::Flag, [format!(":{SIDECAR_PORT}")]);
         raw.set(Key::LogFormat, Origin::Flag, ["json"]);
         let config = Config::new(raw)?;
@@ -106,7 +107,8 @@ impl Injection {
 fn container(name: &str, config: &Config, options: &Options) -> Value {
     // The kubelet would expand `$(NAME)`.
     let variable = |(key, values): (Key, &[String])| json!({"name": key.spec().variable(), "value": values.join(",").replace('$', "$$")});
-    let sends_echoes = config.settings.peer.paths.iter().any(|path| path.gateway.is_some());
+    let sends_echoes =
+        config.seed_shoot().iter().flat_map(|settings| &settings.peer.paths).any(|path| path.gateway.is_some());
     let capabilities: Vec<_> = ["NET_ADMIN"].into_iter().chain(sends_echoes.then_some("NET_RAW")).collect();
     json!({
         "name": name,

@@ -172,7 +172,7 @@ impl PodTask<'_> {
 
         // A running daemon cannot change its side, so that takes a new one.
         if let (Some(agent), Ok(config)) = (&self.agent, &config)
-            && agent.observer.snapshot().config.settings.end.side != config.settings.end.side
+            && agent.observer.snapshot().config.intent.local != config.intent.local
         {
             self.stop_agent().await;
         }

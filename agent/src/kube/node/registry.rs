@@ -150,8 +150,8 @@ fn summarise(name: &PodName, report: &PodReport) -> Option<PodSummary> {
         programmed,
         reason,
         message,
-        side: config.map(|config| config.settings.end.side),
-        plan_id: config.map(|config| config.settings.shared.plan.id().to_string()),
+        side: config.and_then(|config| Some(config.seed_shoot()?.end.side)),
+        plan_id: config.map(|config| config.intent.plan_id.to_string()),
         peer: snapshot.as_ref().map(|snapshot| snapshot.peer.state),
         peer_lost: snapshot.iter().flat_map(|snapshot| &snapshot.reachability).any(|peer| peer.is_lost()),
     })

@@ -18,6 +18,12 @@ const MAX_BYTES: usize = 16 << 10;
 /// The annotation overrides vpn2's variables, which override the side that the containers' names imply.
 pub fn config(pod: &Pod) -> Result<Config, BadInput> {
     let mut annotation = pod.config_annotation().map(from_annotation).unwrap_or_default();
+    if annotation.is_sites() {
+        let remedy = "give a side and its ranges, or run `twinat run` in a container of its own";
+        return Err(BadInput::new(format!(
+            "{CONFIG_ANNOTATION}: a pod that twinat sets up cannot be a site; {remedy}"
+        )));
+    }
     let keys: Vec<_> = annotation.entries().map(|(key, _)| key).collect();
     for key in keys.iter().filter(|key| key.is_process_wide()) {
         let fault = format!("{key} (in {CONFIG_ANNOTATION}): it belongs to the node agent, not to a pod; remove it");
@@ -155,7 +161,7 @@ mod tests {
             (vec![container("vpn-shoot", &[shoot]), container("twinat", &[])], Err(Exemption::Sidecar)),
         ] {
             let pod = pod(&containers, "");
-            let found = Exemption::of(&pod).map_or_else(|| Ok(config(&pod).unwrap().settings), Err);
+            let found = Exemption::of(&pod).map_or_else(|| Ok(config(&pod).unwrap().raw.settings().unwrap()), Err);
             assert!(found.iter().all(|settings| settings.shared.compat == Compat::Vpn2));
             assert_eq!(found.map(|settings| (settings.end.side, settings.shared.topology)), expected, "{containers:?}");
         }
@@ -164,14 +170,23 @@ mod tests {
     #[test]
     fn the_side_of_an_unknown_pod_is_not_guessed() {
         assert!(faults(&pod(&[container("openvpn", &[])], "")).contains("side"));
-        assert_eq!(config(&pod(&[container("openvpn", &[])], "side: shoot")).unwrap().settings.end.side, Side::Shoot);
+        assert_eq!(
+            config(&pod(&[container("openvpn", &[])], "side: shoot")).unwrap().seed_shoot().unwrap().end.side,
+            Side::Shoot
+        );
         assert!(faults(&pod(&[json!({"name": "web"})], "")).contains("no container has vpn2's variables"));
+    }
+
+    #[test]
+    fn a_pod_cannot_be_a_site() {
+        let sites = "{site: a, sites: {a: {networks: 10.1.0.0/24}, b: {networks: 10.2.0.0/24}}}";
+        assert!(faults(&pod(&[container("vpn-seed-server", &[])], sites)).contains("cannot be a site"));
     }
 
     #[test]
     fn the_annotation_replaces_only_its_own_keys() {
         let pod = pod(&[container("vpn-seed-server", &[])], "\u{feff}shoot-pods:\r\n- 10.2.0.0/16\r\n");
-        let settings = config(&pod).unwrap().settings;
+        let settings = config(&pod).unwrap().raw.settings().unwrap();
         let reals: Vec<_> = settings.shared.plan.mappings().iter().map(|mapping| mapping.real.to_string()).collect();
         assert_eq!(reals, ["10.1.0.0/16", "10.2.0.0/16"]);
     }
