@@ -24,7 +24,7 @@ CLUSTER_PACKAGES := $(LAB_PACKAGES) containernetworking-plugins crun umoci golan
 export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 
 .DEFAULT_GOAL := help
-.PHONY: help build image image-all package demo demo-ha lint chaos bench
+.PHONY: help build image image-all package demo demo-ha demo-sites lint chaos bench
 .PHONY: test test-released test-upgrade test-cluster test-kernel test-install
 .PHONY: deps build-deps demo-deps lab-deps cluster-deps promtool lab
 
@@ -50,6 +50,10 @@ demo: lab ## Watch 10.100.23.42 reach the other 10.100.23.42
 
 demo-ha: lab ## Watch a connection outlive its VPN server
 	@$(AS_ROOT) $(TARGET_DIR)/debug/demo-ha
+
+demo-sites: lab ## Watch a hub reach four customers that all use 192.168.1.0/24
+	@scripts/install-packages $(WIREGUARD_PACKAGES)
+	@$(AS_ROOT) $(TARGET_DIR)/debug/demo-sites
 
 # `--all-targets` leaves out the test targets that `make test` does not run. `--test '*'` has them, but is
 # ignored beside `--all-targets`, so clippy runs twice.

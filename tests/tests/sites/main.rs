@@ -1,3 +1,14 @@
 //! The sites profile from end to end, over real OpenVPN and wireguard-go.
 
+mod coexist;
+mod commands;
+mod common;
+mod conntrack;
 mod lab;
+mod leaks;
+mod lifecycle;
+mod mtu;
+mod policy;
+mod reach;
+mod reload;
+mod topologies;
