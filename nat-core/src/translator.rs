@@ -51,6 +51,11 @@ impl Translator {
         Translator { addresses, by_alias }
     }
 
+    /// The same mappings, without their classes.
+    pub fn address_plan(&self) -> &AddressPlan {
+        &self.addresses
+    }
+
     /// The alias of a real address of `side`. The longest prefix wins.
     #[inline]
     pub fn to_alias(&self, side: Side, real: Real) -> Option<Alias> {

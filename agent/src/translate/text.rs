@@ -9,7 +9,7 @@
 use std::io::{Read, Write};
 use std::net::Ipv4Addr;
 
-use nat_core::{Alias, Translator};
+use nat_core::{AddressPlan, Alias};
 
 use super::stream::{ReadBuffer, StreamError, write_and_flush};
 
@@ -35,11 +35,11 @@ pub struct Filtered {
 /// # request.ranges.push((Class::ShootPods, "10.100.0.0/16".parse()?));
 /// # let translator = Translator::new(&Plan::new(&request).unwrap());
 /// let mut output = Vec::new();
-/// twinat::translate::text::filter(&translator, &b"dial 244.0.1.2:443"[..], &mut output)?;
+/// twinat::translate::text::filter(translator.address_plan(), &b"dial 244.0.1.2:443"[..], &mut output)?;
 /// assert_eq!(output, b"dial 10.100.1.2:443");
 /// # anyhow::Ok(())
 /// ```
-pub fn filter(translator: &Translator, input: impl Read, mut output: impl Write) -> Result<Filtered, StreamError> {
+pub fn filter(plan: &AddressPlan, input: impl Read, mut output: impl Write) -> Result<Filtered, StreamError> {
     let mut buffer = ReadBuffer::new(input);
     let mut pending = Vec::new();
     let mut filtered = Filtered::default();
@@ -64,7 +64,7 @@ pub fn filter(translator: &Translator, input: impl Read, mut output: impl Write)
             let Some(start) = run_start(text, dot).filter(|start| (done..settled).contains(start)) else { continue };
             let Some((address, length)) = address_at(&text[start..]) else { continue };
             next = start + length;
-            if let Some(real) = translator.to_real(Alias(address)) {
+            if let Some(real) = plan.to_real(Alias(address)) {
                 pending.extend_from_slice(&text[done..start]);
                 push_address(&mut pending, real.0);
                 filtered.replaced += 1;

@@ -196,7 +196,7 @@ fn a_file_may_be_cut_anywhere_and_arrive_in_any_pieces() {
                 continue;
             };
             let mut output = Vec::new();
-            match capture.rewrite(&translator, &mut output, |_| {}).unwrap().damage {
+            match capture.rewrite(translator.address_plan(), &mut output, |_| {}).unwrap().damage {
                 None => ends.push(length),
                 damage => assert_eq!(damage, Some(Damage::Truncated)),
             }

@@ -102,7 +102,8 @@ fn any_split_of_any_text_gives_what_the_model_gives() {
         let text: String = (0..60).map(|_| rng.choice(pieces).unwrap()).collect();
         for piece in [1, rng.usize(2..40), usize::MAX] {
             let mut output = Vec::new();
-            replaced += filter(&translator, Trickle(text.as_bytes(), piece), &mut output).unwrap().replaced;
+            replaced +=
+                filter(translator.address_plan(), Trickle(text.as_bytes(), piece), &mut output).unwrap().replaced;
             assert_eq!(String::from_utf8(output).unwrap(), model(&text), "in pieces of {piece}: {text}");
         }
     }

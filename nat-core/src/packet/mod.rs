@@ -11,7 +11,7 @@ use checksum::SumChange;
 use transport::{ICMP_CHECKSUM, ICMP_HEADER, TCP, Transport};
 
 use crate::lookup::Table;
-use crate::{Direction, Translator};
+use crate::{AddressPlan, Direction, Translator};
 
 /// The length of an IPv4 header without options.
 const FIXED_HEADER: usize = 20;
@@ -95,22 +95,40 @@ impl Translator {
             Direction::ToAlias(side) => (self.table(direction), self.table(Direction::ToAlias(side.other()))),
             Direction::ToReal => (self.table(direction), self.table(direction)),
         };
-        let packet = Packet::parse(bytes, CAPTURED)?;
-        let protocol = packet.header[PROTOCOL];
-        let min_header_length = Transport::of(protocol).min_header_length();
-        if packet.fragment_offset > 0 {
-            cold_path();
-            // A later fragment that starts inside the TCP header could overwrite it on reassembly (RFC 1858).
-            if protocol == TCP && packet.fragment_offset < min_header_length {
-                return Err(Malformed::TransportHeader);
-            }
-        } else if packet.declared_length < min_header_length {
-            return Err(Malformed::TransportHeader);
-        } else if transport::is_icmp_error(protocol, packet.payload) {
-            return rewrite_icmp_error(bytes, CAPTURED, sender, receiver);
-        }
-        Ok(packet.translate(sender, receiver).0)
+        rewrite::<CAPTURED>(sender, receiver, bytes)
     }
+}
+
+impl AddressPlan {
+    /// Replaces the aliases in an IPv4 packet from a capture, as [`Translator::rewrite_captured`] does.
+    ///
+    /// # Errors
+    ///
+    /// The packet is malformed, or shorter than 20 bytes. It is then unchanged.
+    #[inline]
+    pub fn captured_to_real(&self, packet: &mut [u8]) -> Result<usize, Malformed> {
+        rewrite::<true>(self.real_table(), self.real_table(), packet)
+    }
+}
+
+/// `sender` translates the source, and `receiver` the destination.
+#[inline(always)]
+fn rewrite<const CAPTURED: bool>(sender: &Table, receiver: &Table, bytes: &mut [u8]) -> Result<usize, Malformed> {
+    let packet = Packet::parse(bytes, CAPTURED)?;
+    let protocol = packet.header[PROTOCOL];
+    let min_header_length = Transport::of(protocol).min_header_length();
+    if packet.fragment_offset > 0 {
+        cold_path();
+        // A later fragment that starts inside the TCP header could overwrite it on reassembly (RFC 1858).
+        if protocol == TCP && packet.fragment_offset < min_header_length {
+            return Err(Malformed::TransportHeader);
+        }
+    } else if packet.declared_length < min_header_length {
+        return Err(Malformed::TransportHeader);
+    } else if transport::is_icmp_error(protocol, packet.payload) {
+        return rewrite_icmp_error(bytes, CAPTURED, sender, receiver);
+    }
+    Ok(packet.translate(sender, receiver).0)
 }
 
 /// An IPv4 packet whose lengths have been checked.

@@ -13,7 +13,7 @@ use super::{
     DnsZone, NetworkRequest, Permit, Site, SiteName, SiteNetwork, SiteProblem, SiteRequest, SitesRequest, limits,
     networks, site, validate,
 };
-use crate::{PlanId, SiteId, SiteMapping};
+use crate::{AddressPlan, PlanId, SiteId, SiteMapping};
 
 /// Valid sites with their aliases, and who may dial whom.
 ///
@@ -119,13 +119,18 @@ impl SitePlan {
         &self.warnings
     }
 
-    /// The networks that have an alias, site by site. They make a valid [`AddressPlan`](crate::AddressPlan).
+    /// The networks that have an alias, site by site.
     pub fn mappings(&self) -> Vec<SiteMapping> {
         let mapping = |(site, network): (SiteId, SiteNetwork)| match network.real {
             IpNet::V4(real) => Some(SiteMapping { site, real, alias: network.alias? }),
             IpNet::V6(_) => None,
         };
         networks_of(&self.sites).filter_map(mapping).collect()
+    }
+
+    /// The same mappings, ready for fast lookups and for rewriting packets.
+    pub fn address_plan(&self) -> AddressPlan {
+        AddressPlan::new(&self.mappings()).expect("a plan's aliases are disjoint, and differ from their networks")
     }
 
     /// The site and the network that an address in the tunnel belongs to.

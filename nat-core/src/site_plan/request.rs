@@ -1,5 +1,6 @@
 //! Sites and rules as a person writes them: typed, but not yet checked against each other.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
@@ -63,6 +64,19 @@ pub enum Endpoint {
     Site(SiteName),
     /// `SITE:REAL-CIDR`: a part of one of a site's networks.
     Range(SiteName, IpNet),
+}
+
+impl SitesRequest {
+    /// The rules that hold: those of `allow` or, for two sites without it, one in each direction.
+    pub fn rules(&self) -> Cow<'_, [AllowRule]> {
+        let whole = |name: &SiteName| vec![Endpoint::Site(name.clone())];
+        let rule = |from, to| AllowRule { from: whole(from), to: whole(to), ports: Vec::new() };
+        match (&self.allow, &self.sites.keys().take(3).collect::<Vec<_>>()[..]) {
+            (Some(rules), _) => rules.into(),
+            (None, &[one, other]) => vec![rule(one, other), rule(other, one)].into(),
+            (None, _) => Cow::default(),
+        }
+    }
 }
 
 impl Endpoint {

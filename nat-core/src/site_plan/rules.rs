@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::problem::Findings;
 use super::site::find;
-use super::{AllowRule, Endpoint, Permit, Service, Site, SitesRequest};
+use super::{Endpoint, Permit, Service, Site, SitesRequest};
 use crate::SiteId;
 
 const DNS_PORT: u16 = 53;
@@ -47,9 +47,12 @@ struct Group {
 impl Rules {
     pub fn new(request: &SitesRequest, sites: &[Site], findings: &mut Findings) -> Rules {
         let mut resolved = Rules { groups_of_site: vec![Vec::new(); sites.len()], ..Rules::default() };
-        let defaults = default_rules(request, findings);
+        if request.allow.is_none() && sites.len() > 2 {
+            let remedy = "say who may dial whom, as in `allow: [{from: noc, to: \"*\"}]`";
+            findings.error("allow", "", "it is not given, and there are more than two sites", remedy);
+        }
         let mut known = BTreeMap::new();
-        for (index, rule) in request.allow.as_ref().unwrap_or(&defaults).iter().enumerate() {
+        for (index, rule) in request.rules().iter().enumerate() {
             let [from, to] = [("from", &rule.from), ("to", &rule.to)].map(|(key, endpoints)| {
                 check(&format!("allow[{index}].{key}"), endpoints, sites, findings);
                 let distinct: BTreeSet<_> = match endpoints.contains(&Endpoint::Any) {
@@ -143,20 +146,6 @@ impl Group {
             callers: BTreeSet::new(),
         }
     }
-}
-
-/// What holds without `allow`: each of two sites may dial the other.
-fn default_rules(request: &SitesRequest, findings: &mut Findings) -> Vec<AllowRule> {
-    if request.allow.is_none() && request.sites.len() > 2 {
-        let remedy = "say who may dial whom, as in `allow: [{from: noc, to: \"*\"}]`";
-        findings.error("allow", "", "it is not given, and there are more than two sites", remedy);
-    }
-    let Ok([a, b]) = <[_; 2]>::try_from(request.sites.keys().cloned().map(Endpoint::Site).collect::<Vec<_>>()) else {
-        return Vec::new();
-    };
-    [(a.clone(), b.clone()), (b, a)]
-        .map(|(from, to)| AllowRule { from: vec![from], to: vec![to], ports: vec![] })
-        .into()
 }
 
 fn check(subject: &str, endpoints: &[Endpoint], sites: &[Site], findings: &mut Findings) {

@@ -20,6 +20,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 fn rewritten(input: impl Read) -> Option<(Vec<u8>, Summary)> {
     let mut output = Vec::new();
-    let summary = Capture::open(input).ok()?.rewrite(&TRANSLATOR, &mut output, |_| {}).unwrap();
+    let summary = Capture::open(input).ok()?.rewrite(TRANSLATOR.address_plan(), &mut output, |_| {}).unwrap();
     Some((output, summary))
 }

@@ -17,6 +17,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 fn filtered(input: impl Read) -> (Vec<u8>, u64) {
     let mut output = Vec::new();
-    let replaced = filter(&TRANSLATOR, input, &mut output).unwrap().replaced;
+    let replaced = filter(TRANSLATOR.address_plan(), input, &mut output).unwrap().replaced;
     (output, replaced)
 }

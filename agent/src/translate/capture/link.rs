@@ -1,6 +1,6 @@
 //! Finds the addresses in a frame of each link type, and rewrites them.
 
-use nat_core::{Alias, Direction, Malformed, Translator};
+use nat_core::{AddressPlan, Alias, Malformed};
 
 use super::summary::PacketOutcome;
 
@@ -41,13 +41,13 @@ impl LinkLayer {
     }
 
     #[inline]
-    pub fn rewrite(self, translator: &Translator, frame: &mut [u8]) -> PacketOutcome {
-        self.replace(translator, frame).unwrap_or(PacketOutcome::Malformed(Malformed::Truncated))
+    pub fn rewrite(self, plan: &AddressPlan, frame: &mut [u8]) -> PacketOutcome {
+        self.replace(plan, frame).unwrap_or(PacketOutcome::Malformed(Malformed::Truncated))
     }
 
     /// `None` if the frame ends too early.
     #[inline]
-    fn replace(self, translator: &Translator, frame: &mut [u8]) -> Option<PacketOutcome> {
+    fn replace(self, plan: &AddressPlan, frame: &mut [u8]) -> Option<PacketOutcome> {
         let (mut protocol, mut start) = match self {
             LinkLayer::Framed { ether_type, length } => (u16_at(frame, ether_type.into())?, length.into()),
             LinkLayer::Raw => (if frame.first()? >> 4 == 6 { IPV6 } else { IPV4 }, 0),
@@ -64,11 +64,11 @@ impl LinkLayer {
         let packet = match protocol {
             IPV4 => Some(packet),
             IPV6 => tunnelled(packet),
-            ARP => return arp(translator, packet),
+            ARP => return arp(plan, packet),
             _ => None,
         };
         let Some(packet) = packet else { return Some(PacketOutcome::NotIpv4) };
-        Some(match translator.rewrite_captured(Direction::ToReal, packet) {
+        Some(match plan.captured_to_real(packet) {
             Ok(addresses) => PacketOutcome::replaced(addresses),
             Err(reason) => PacketOutcome::Malformed(reason),
         })
@@ -89,7 +89,7 @@ fn tunnelled(packet: &mut [u8]) -> Option<&mut [u8]> {
 }
 
 /// A tap device asks for aliases by ARP (RFC 826).
-fn arp(translator: &Translator, packet: &mut [u8]) -> Option<PacketOutcome> {
+fn arp(plan: &AddressPlan, packet: &mut [u8]) -> Option<PacketOutcome> {
     const SENDER_ADDRESS_AT: usize = 14;
     const TARGET_ADDRESS_AT: usize = 24;
     let packet = packet.first_chunk_mut::<28>()?;
@@ -100,7 +100,7 @@ fn arp(translator: &Translator, packet: &mut [u8]) -> Option<PacketOutcome> {
     let mut replaced = 0;
     for at in [SENDER_ADDRESS_AT, TARGET_ADDRESS_AT] {
         let field = packet[at..].first_chunk_mut::<4>()?;
-        if let Some(real) = translator.to_real(Alias((*field).into())) {
+        if let Some(real) = plan.to_real(Alias((*field).into())) {
             *field = real.0.octets();
             replaced += 1;
         }

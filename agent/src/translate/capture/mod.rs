@@ -10,7 +10,7 @@ mod summary;
 
 use std::io::{Read, Write};
 
-use nat_core::Translator;
+use nat_core::AddressPlan;
 
 pub use errors::{Damage, Unreadable};
 use format::CaptureFormat;
@@ -51,7 +51,7 @@ impl<R: Read> Capture<R> {
     /// Writes every record before the end or the first [`Damage`]. `progress` is called after each write.
     pub fn rewrite(
         self,
-        translator: &Translator,
+        plan: &AddressPlan,
         mut output: impl Write,
         mut progress: impl FnMut(&Summary),
     ) -> Result<Summary, StreamError> {
@@ -66,7 +66,7 @@ impl<R: Read> Capture<R> {
                 match format.next(rest) {
                     Ok(Some(record)) => {
                         if let Some((link, frame)) = record.packet {
-                            summary.count(link.rewrite(translator, &mut rest[frame]));
+                            summary.count(link.rewrite(plan, &mut rest[frame]));
                         }
                         done += record.length;
                     }

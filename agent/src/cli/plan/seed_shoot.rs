@@ -1,75 +1,22 @@
-//! `twinat plan`: what the settings come to. It touches nothing.
+//! `twinat plan` for a seed and a shoot.
 
 use std::fmt::Write as _;
 use std::io::Write;
-use std::path::PathBuf;
-use std::process::ExitCode;
 
 use ipnet::IpNet;
 use nat_core::{Class, Plan, Side, Topology};
 use twinat_netlink::nft::DevicePattern;
 
+use super::openvpn::{DISABLE_DCO, iroute, max_routes};
+use super::{Args, Format, warn};
 use crate::cli::output::{print_json, stdout, table};
-use crate::config::{Key, Origin, Planned, RawSettings, SettingsArgs};
+use crate::config::{Key, Origin, Planned, RawSettings};
 use crate::dataplane::rules;
 use crate::input::BadInput;
 use crate::profile::Config;
 use crate::status::PlanReport;
 
-const EXAMPLES: &str = "\
-Examples:
-  twinat plan --seed-pods 10.100.0.0/16 --shoot-pods 10.100.0.0/16
-  twinat plan --config twinat.yaml --side seed -o openvpn
-  twinat plan --config twinat.yaml --pin > pinned.yaml
-  twinat plan --from shoot.yaml seed.yaml -o config";
-
-/// OpenVPN remembers each address that it routes to a client as a route of its own, and by default only 256.
-const MAX_ROUTES_PER_CLIENT: u128 = 1 << 20;
-
-/// Print the overlaps, the decision and the aliases, and touch nothing
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    /// The format. nft and openvpn need --side [default: table]
-    #[arg(short, long, ignore_case = true)]
-    output: Option<Format>,
-    /// Print a config file with today's aliases pinned, so that a later change of ranges cannot move them
-    #[arg(long)]
-    pin: bool,
-    /// Take the ranges and the topology from these Gardener manifests: files, folders or -
-    #[arg(long, value_name = "PATH", num_args = 1..)]
-    from: Vec<PathBuf>,
-    /// Which shoot in the manifests
-    #[arg(long, value_name = "[NAMESPACE/]NAME", requires = "from")]
-    shoot: Option<String>,
-    #[command(flatten)]
-    settings: SettingsArgs,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
-    /// A script for `nft -f`
-    Nft,
-    /// The lines that OpenVPN needs
-    Openvpn,
-    /// A config file for `twinat run`
-    Config,
-}
-
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let format = args.output.unwrap_or(if args.pin { Format::Config } else { Format::Table });
-    if args.pin && !matches!(format, Format::Config | Format::Json) {
-        return Err(BadInput::new("--pin prints settings; leave out -o, or use -o config or -o json").into());
-    }
-    let mut file = args.settings.file();
-    if !args.from.is_empty() {
-        file =
-            file.over(RawSettings::from_manifests(&super::manifests::plan_request(&args.from, args.shoot.as_deref())?));
-    }
-    let raw = args.settings.raw_with(file);
-
+pub(super) fn run(args: &Args, format: Format, raw: RawSettings) -> anyhow::Result<()> {
     let text = match format {
         Format::Table => describe(&raw.plan()?.plan),
         Format::Json if args.pin => {
@@ -82,18 +29,27 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Format::Nft => {
             let config = Config::new(raw)?;
-            config.seed_shoot().inspect(|settings| warn(&settings.shared.plan));
+            config.seed_shoot().inspect(|settings| warn(settings.shared.plan.warnings()));
             rules::desired(&config.intent, &rules::RuleInputs::default()).to_string()
         }
+        Format::Wireguard | Format::Routes => return Err(needs_sites(&raw, "this format").into()),
+        Format::Openvpn if args.dir.is_some() => return Err(needs_sites(&raw, "--dir").into()),
         Format::Openvpn => {
             let (Planned { plan, request }, end) = raw.plan_for_end()?;
-            warn(&plan);
+            warn(plan.warnings());
             openvpn(&plan, end.side, uses_tap(request.topology, &end.tunnels))
         }
         Format::Config => as_config(raw, args.pin)?.to_config(),
     };
     stdout().write_all(text.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
+}
+
+/// The settings' own faults come first, since a file that cannot be read may well have sites.
+fn needs_sites(raw: &RawSettings, what: &str) -> BadInput {
+    let mut faults = raw.plan().err().filter(|_| raw.has_ranges()).map_or(Vec::new(), |faults| faults.0);
+    faults.push(format!("{what} is for sites only; name a file that has `sites` with --config"));
+    BadInput(faults)
 }
 
 fn describe(plan: &Plan) -> String {
@@ -134,31 +90,26 @@ fn openvpn(plan: &Plan, side: Side, is_tap: bool) -> String {
         pools.chain(untranslated(plan)).filter(|(class, _)| class.side() != side).map(|(_, net)| net).collect();
     far.sort_unstable();
     far.dedup();
-    let size = |net: IpNet| 1u128 << (net.max_prefix_len() - net.prefix_len()).min(32);
-    let reachable = plan.ranges().iter().filter(|range| range.class.side() != side).map(|range| size(range.cidr));
-    let routes = (reachable.sum::<u128>() + 256).min(MAX_ROUTES_PER_CLIENT) + far.len() as u128;
+    let reachable = plan.ranges().iter().filter(|range| range.class.side() != side).map(|range| range.cidr);
+    let routes = max_routes(reachable, far.len());
 
     let client = side.other();
     let mut text =
         format!("# In the config of the OpenVPN server at the {side} end:\nmax-routes-per-client {routes}\n");
-    // With data channel offload, OpenVPN adds kernel routes that compete with twinat's. Version 2.5 lacks the option.
-    text += "ignore-unknown-option disable-dco\ndisable-dco\n";
+    text += DISABLE_DCO;
     if is_tap {
         text += "# A server on a tap device refuses iroute, and needs none. Only one on a tun device takes these.\n";
     }
     _ = writeln!(text, "# In its client-config-dir file for the {client} end:");
     let off = if is_tap { ";" } else { "" };
-    text.extend(far.iter().map(|net| match net {
-        IpNet::V4(net) => format!("{off}iroute {} {}\n", net.network(), net.netmask()),
-        IpNet::V6(net) => format!("{off}iroute-ipv6 {net}\n"),
-    }));
+    text.extend(far.iter().map(|&net| format!("{off}{}", iroute(net))));
     text
 }
 
 /// The settings as a file would have to say them.
 fn as_config(raw: RawSettings, pin: bool) -> Result<RawSettings, BadInput> {
     let Planned { request, plan } = raw.plan()?;
-    warn(&plan);
+    warn(plan.warnings());
     let mut raw = raw.portable(request.compat);
     if pin {
         let aliases: std::collections::BTreeMap<_, _> =
@@ -172,9 +123,4 @@ fn as_config(raw: RawSettings, pin: bool) -> Result<RawSettings, BadInput> {
         }
     }
     Ok(raw)
-}
-
-/// For the formats that have no place for warnings.
-fn warn(plan: &Plan) {
-    plan.warnings().iter().for_each(|warning| _ = writeln!(std::io::stderr(), "warning: {warning}"));
 }

@@ -1,19 +1,23 @@
 //! `twinat translate`: decodes what is seen inside the tunnel.
 
+mod seed_shoot;
+mod sites;
+
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Context;
 use clap::{ArgGroup, ValueHint};
-use nat_core::{Alias, Class, Plan, Real, Side, Translator};
-use serde::Serialize;
+use nat_core::{AddressPlan, Plan, SiteName, SitePlan, Translator};
 
 use super::subject::Subject;
 use crate::cli::client::AgentArgs;
 use crate::cli::output::{self, Format};
 use crate::config::SettingsArgs;
 use crate::input::BadInput;
+use crate::profile::Profile;
 use crate::text::escape;
 use crate::translate::capture::{Capture, OpenError};
 use crate::translate::files::{Input, StreamPath};
@@ -23,17 +27,18 @@ use crate::translate::text;
 const EXAMPLES: &str = "\
 Examples:
   twinat translate 244.0.23.42 10.100.0.7
+  twinat translate --config sites.yaml 10.201.1.20 acme:192.168.1.20
   tcpdump -lni tun0 | twinat translate --text
   twinat translate --pcap tunnel.pcap --write real.pcap
   twinat translate --pod kube-system/vpn-shoot-0 244.0.23.42";
 
 /// Turn aliases into real addresses and back: single ones, in text, or in a packet capture
 ///
-/// The plan comes from the settings or, if they give no ranges, from the running agent.
+/// The plan comes from the settings or, if they give no ranges or sites, from the running agent.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("work").required(true), after_help = EXAMPLES)]
 pub struct Args {
-    /// Aliases or real addresses, with or without a port
+    /// Aliases or real addresses, with or without a port. With sites, also SITE:ADDR
     #[arg(value_name = "ADDR", group = "work")]
     addresses: Vec<String>,
     /// Copy standard input to standard output, with real addresses in place of aliases
@@ -54,18 +59,26 @@ pub struct Args {
     settings: SettingsArgs,
 }
 
-/// One meaning of an address. An address with no mapping has one row with only `input`.
-#[derive(Serialize)]
-struct AddressRow<'a> {
+/// One address to look up.
+#[derive(Clone, Copy)]
+struct Query<'a> {
+    /// As it was typed.
     input: &'a str,
-    class: Option<Class>,
-    real: Option<Real>,
-    alias: Option<Alias>,
+    /// The site of `SITE:ADDRESS`.
+    site: Option<&'a str>,
+    address: IpAddr,
+}
+
+enum AnyPlan {
+    SeedShoot(Plan),
+    Sites(Arc<SitePlan>),
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (addresses, plan) = match (parse_addresses(&args.addresses), plan(&args)) {
-        (Ok(addresses), plan) => (addresses, plan?),
+    let plan = plan(&args);
+    let may_name_sites = !matches!(plan, Ok(AnyPlan::SeedShoot(_)));
+    let (queries, plan) = match (parse_addresses(&args.addresses, may_name_sites), plan) {
+        (Ok(queries), plan) => (queries, plan?),
         (Err(BadInput(mut faults)), plan) => {
             // Report faults in the settings too, so that the user can correct everything at once.
             if let Err(error) = plan
@@ -76,35 +89,61 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             return Err(BadInput(faults).into());
         }
     };
-    if !plan.translates() {
-        note(format_args!("warning: this plan has no aliases, since {}", plan.reason()));
+    if let Some(reason) = plan.why_no_aliases() {
+        note(format_args!("warning: this plan has no aliases, since {reason}"));
     }
-    let translator = Translator::new(&plan);
     if let (Some(input), Some(output)) = (args.pcap, args.write) {
-        rewrite_capture(&translator, input, &output, args.output)
+        rewrite_capture(&plan.address_plan(), input, &output, args.output)
     } else if args.text {
-        filter_text(&translator)
+        filter_text(&plan.address_plan())
     } else {
-        look_up(&translator, &addresses, args.output)
+        look_up(&plan, &queries, args.output)
     }
 }
 
-fn plan(args: &Args) -> anyhow::Result<Plan> {
+impl AnyPlan {
+    fn address_plan(&self) -> AddressPlan {
+        match self {
+            AnyPlan::SeedShoot(plan) => Translator::new(plan).address_plan().clone(),
+            AnyPlan::Sites(plan) => plan.address_plan(),
+        }
+    }
+
+    fn why_no_aliases(&self) -> Option<String> {
+        match self {
+            AnyPlan::SeedShoot(plan) => (!plan.translates()).then(|| plan.reason().to_string()),
+            AnyPlan::Sites(plan) => plan.mappings().is_empty().then(|| "every network crosses as it is".into()),
+        }
+    }
+}
+
+fn plan(args: &Args) -> anyhow::Result<AnyPlan> {
     let raw = args.settings.raw();
     if raw.has_ranges() && args.agent.pod.is_none() {
-        return Ok(raw.plan()?.plan);
+        return Ok(match raw.is_sites() {
+            true => AnyPlan::Sites(raw.site_plan()?.plan),
+            false => AnyPlan::SeedShoot(raw.plan()?.plan),
+        });
     }
-    Ok(Subject::find(&args.agent, &raw)?.required_config(&args.settings)?.raw.plan()?.plan)
+    Ok(match Subject::find(&args.agent, &raw)?.required_config(&args.settings)?.profile {
+        Profile::SeedShoot(settings) => AnyPlan::SeedShoot(settings.shared.plan.clone()),
+        Profile::Sites(settings) => AnyPlan::Sites(settings.plan.clone()),
+    })
 }
 
 /// Each argument may be a list, separated by commas or white space.
-fn parse_addresses(arguments: &[String]) -> Result<Vec<(&str, IpAddr)>, BadInput> {
+fn parse_addresses(arguments: &[String], may_name_sites: bool) -> Result<Vec<Query<'_>>, BadInput> {
     let words = arguments.iter().flat_map(|argument| argument.split(|c: char| c == ',' || c.is_whitespace()));
     let mut addresses = Vec::new();
     let mut faults = Vec::new();
     for word in words.filter(|word| !word.is_empty()) {
-        match parse_address(word) {
-            Some(address) => addresses.push((word, address.to_canonical())),
+        let of_site = || {
+            let (site, address) =
+                word.split_once(':').filter(|(site, _)| may_name_sites && site.parse::<SiteName>().is_ok())?;
+            Some((Some(site), parse_address(address)?))
+        };
+        match parse_address(word).map(|address| (None, address)).or_else(of_site) {
+            Some((site, address)) => addresses.push(Query { input: word, site, address: address.to_canonical() }),
             None if word.contains('/') => {
                 faults.push(format!("{word} is not a single address; `twinat plan` shows the aliases of ranges"));
             }
@@ -124,54 +163,27 @@ fn parse_address(word: &str) -> Option<IpAddr> {
     word.parse().ok().or_else(|| with_port(word)).or_else(dotted)
 }
 
-/// An address can be a real one of the seed, a real one of the shoot, or an alias. There is a row for each that
-/// applies.
-fn meanings<'a>(translator: &Translator, input: &'a str, address: IpAddr) -> Vec<AddressRow<'a>> {
-    let IpAddr::V4(address) = address else { return Vec::new() };
-    let aliases = [
-        translator.to_alias(Side::Seed, Real(address)),
-        translator.to_alias(Side::Shoot, Real(address)),
-        Some(Alias(address)),
-    ];
-    let rows = aliases.into_iter().flatten().filter_map(|alias| {
-        let class = translator.mapping_of_alias(alias)?.class;
-        Some(AddressRow { input, class: Some(class), real: translator.to_real(alias), alias: Some(alias) })
-    });
-    rows.collect()
-}
-
-fn look_up(translator: &Translator, addresses: &[(&str, IpAddr)], format: Format) -> anyhow::Result<ExitCode> {
-    let mut rows = Vec::new();
-    let mut unmapped = Vec::new();
-    for &(input, address) in addresses {
-        let found = meanings(translator, input, address);
-        if found.is_empty() {
-            rows.push(AddressRow { input, class: None, real: None, alias: None });
-            unmapped.push((input, address));
-        }
-        rows.extend(found);
-    }
-    match format {
-        Format::Json => output::print_json(&rows)?,
-        Format::Table => {
-            fn cell(value: Option<impl ToString>) -> String {
-                value.map_or("-".into(), |value| value.to_string())
-            }
-            let rows = rows.iter().map(|row| [row.input.into(), cell(row.class), cell(row.real), cell(row.alias)]);
-            writeln!(output::stdout(), "{}", output::table(["INPUT", "CLASS", "REAL", "ALIAS"], rows))?;
-        }
-    }
-    for (input, address) in &unmapped {
+fn look_up(plan: &AnyPlan, queries: &[Query], format: Format) -> anyhow::Result<ExitCode> {
+    let unmapped = match plan {
+        AnyPlan::SeedShoot(plan) => seed_shoot::look_up(&Translator::new(plan), queries, format)?,
+        AnyPlan::Sites(plan) => sites::look_up(plan, queries, format)?,
+    };
+    for Query { input, address, .. } in &unmapped {
         let why = if address.is_ipv6() { "IPv6 is never translated" } else { "`twinat plan` shows what is mapped" };
         note(format_args!("error: {input} has no mapping; {why}"));
     }
     Ok(if unmapped.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn filter_text(translator: &Translator) -> anyhow::Result<ExitCode> {
+/// A value in a table.
+fn cell(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+fn filter_text(plan: &AddressPlan) -> anyhow::Result<ExitCode> {
     let input = Input::open(StreamPath::Standard)?;
     input.ensure_differs_from(&StreamPath::Standard)?;
-    let filtered = text::filter(translator, &input.file, StreamPath::Standard.create()?)?;
+    let filtered = text::filter(plan, &input.file, StreamPath::Standard.create()?)?;
     if filtered.looks_like_utf16 {
         note(
             "warning: the input looks like UTF-16, in which no alias is found; pipe it through `iconv -f utf-16 -t utf-8`",
@@ -181,7 +193,7 @@ fn filter_text(translator: &Translator) -> anyhow::Result<ExitCode> {
 }
 
 fn rewrite_capture(
-    translator: &Translator,
+    plan: &AddressPlan,
     input: StreamPath,
     output: &StreamPath,
     format: Format,
@@ -196,7 +208,7 @@ fn rewrite_capture(
         OpenError::Stream(error) => anyhow::Error::new(error).context(input.to_string()),
     })?;
     let mut progress = Progress::new(input.length());
-    let summary = capture.rewrite(translator, output.create()?, |so_far| progress.update(so_far.bytes, so_far.packets));
+    let summary = capture.rewrite(plan, output.create()?, |so_far| progress.update(so_far.bytes, so_far.packets));
     // This erases the progress line before anything else is printed.
     drop(progress);
     let summary = summary.with_context(|| format!("the rewrite of {input} is incomplete"))?;
