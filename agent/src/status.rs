@@ -3,16 +3,24 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net};
 use nat_core::{Class, ClassRange, Mapping, Overlap, Plan, Side, Topology};
 use serde::{Deserialize, Serialize};
 
-/// The state of one end.
+/// The state of one end, or of one site's gateway.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub version: String,
-    pub side: Side,
-    pub topology: Topology,
+    /// A site's gateway has `site` instead of this and `topology`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub side: Option<Side>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology: Option<Topology>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<String>,
+    /// That site's own networks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub networks: Vec<NetworkReport>,
     /// This end's rules were applied and read back, and it may forward.
     pub ready: bool,
     /// Why it is not ready.
@@ -30,6 +38,9 @@ pub struct Status {
     /// One for each peer.
     #[serde(default)]
     pub reachability: Vec<Reachability>,
+    /// At a site's gateway, instead of `reachability`: one for each partner, or at the hub for each other site.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sites: Vec<SiteReport>,
     pub paths: Vec<PathReport>,
     /// HA shoot end: the route back to each seed end.
     pub learned: Vec<LearnedReport>,
@@ -40,8 +51,8 @@ pub struct Status {
     pub readings: Readings,
 }
 
-/// A plan as `plan -o json` prints it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A plan as `plan -o json` prints it. Of a plan for sites it has only the id, the decision and the warnings.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PlanReport {
     pub id: String,
     pub translate: bool,
@@ -146,6 +157,29 @@ pub enum ReachabilityState {
     NeverHeard,
     Reachable,
     Lost,
+}
+
+/// Another site, as this gateway sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteReport {
+    pub name: String,
+    pub state: ReachabilityState,
+    /// When that state began, in seconds since 1970. `None` for a site that was never heard.
+    pub since: Option<f64>,
+    /// What shows that it is reachable, what has stopped, or why it is not probed.
+    pub detail: String,
+    pub has_agent: bool,
+    /// Its agent has another name, or maps an alias differently.
+    pub mismatch: bool,
+    pub networks: Vec<NetworkReport>,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NetworkReport {
+    pub real: IpNet,
+    pub alias: Option<Ipv4Net>,
 }
 
 /// Packets from one sender to one target that the rules dropped.
@@ -337,6 +371,20 @@ impl PeerState {
 impl Reachability {
     pub fn is_lost(&self) -> bool {
         self.state == ReachabilityState::Lost
+    }
+}
+
+impl SiteReport {
+    pub fn is_troubled(&self) -> bool {
+        self.mismatch || self.state == ReachabilityState::Lost
+    }
+}
+
+/// As in the config file.
+impl std::fmt::Display for NetworkReport {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.real)?;
+        self.alias.iter().try_for_each(|alias| write!(f, "={alias}"))
     }
 }
 

@@ -7,7 +7,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: This end's rules are not in force.
+          summary: This agent's rules are not in force.
           description: "`twinat status` says why."
       - alert: TwinatPlanMismatch
         expr: twinat_peer_state{state="mismatch"} == 1
@@ -16,13 +16,20 @@ groups:
         annotations:
           summary: The two ends map addresses differently.
           description: Give both ends the same ranges in the same order. `twinat status` lists the aliases in conflict.
+      - alert: TwinatSiteMismatch
+        expr: twinat_site_mismatch == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A site's agent has another name, or maps an alias differently.
+          description: Give both gateways the same file, and each its own --site. `twinat status` says what differs.
       - alert: TwinatPeerLost
-        # The series is absent for a peer that was never heard, such as an end that runs vpn2 alone.
+        # The series is absent for a peer that was never heard, such as an end that runs vpn2 alone, or a site with no agent.
         expr: twinat_peer_reachable == 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Traffic no longer gets to the other end and back.
+          summary: Traffic no longer gets to the peer and back.
           description: "`twinat status` says what stopped and since when, and `twinat doctor` looks for the cause."
       - alert: TwinatTunnelDown
         expr: max without (device) (twinat_tunnel_up) == 0

@@ -28,6 +28,27 @@ tests:
         eval_time: 6m
         exp_samples: [{labels: '{alertname="TwinatPlanMismatch", pod="bad", severity="critical"}', value: 1}]
 
+  - name: a site that mismatches, but not one that does so while a change is rolled out
+    interval: 1m
+    input_series:
+      - {series: 'twinat_site_mismatch{pod="hub", site="bad"}', values: 0 1x20}
+      - {series: 'twinat_site_mismatch{pod="hub", site="good"}', values: 0 1 1 1 0x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - expr: 'count by (alertname, site) (ALERTS{alertstate="firing"})'
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="TwinatSiteMismatch", site="bad"}', value: 1}]
+
+  - name: a hub names each site that is lost
+    interval: 1m
+    input_series:
+      - {series: 'twinat_peer_reachable{pod="hub", peer="bad"}', values: 1 0x20}
+      - {series: 'twinat_peer_reachable{pod="hub", peer="good"}', values: 1x20}
+    promql_expr_test:
+      - expr: 'count by (alertname, peer) (ALERTS{alertstate="firing"})'
+        eval_time: 2m
+        exp_samples: [{labels: '{alertname="TwinatPeerLost", peer="bad"}', value: 1}]
+
   - name: a lost peer, but not one that is back at once or was never heard
     interval: 1m
     input_series:

@@ -17,11 +17,12 @@ fn the_alerts_pass_their_cases_and_the_dashboards_queries_parse() {
     }
 
     let dashboard: Value = read("deploy/monitoring/dashboard.json").parse().unwrap();
-    let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let panels = dashboard["panels"].as_array().unwrap().iter().filter(|panel| panel["type"] != "row");
+    let targets = panels.flat_map(|panel| panel["targets"].as_array().unwrap());
     let queries = targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "5m"));
     let rules: Vec<_> =
         queries.enumerate().map(|(at, expr)| json!({"record": format!("q{at}"), "expr": expr})).collect();
     let folder = Scratch::new();
     let file = folder.write("rules.yaml", json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string());
-    assert!(netns.run(&format!("promtool check rules {}", file.display())).contains("20 rules found"));
+    assert!(netns.run(&format!("promtool check rules {}", file.display())).contains("25 rules found"));
 }

@@ -160,7 +160,11 @@ impl<Plane: DataPlane> Controller<Plane> {
 
         let fault = self.faults().next().cloned();
         let now = self.plane.now();
-        let own = OwnState { fault: fault.as_deref(), canaries_are_blocked: self.canary_block.is_blocked() };
+        let own = OwnState {
+            fault: fault.as_deref(),
+            rules_are_in_force: self.rules.is_in_force(),
+            canaries_are_blocked: self.canary_block.is_blocked(),
+        };
         self.sessions.poll(own, |link| self.plane.received_packets(link), now);
         self.sweeper.poll(&mut self.plane, &self.config.intent);
         self.update_desired_state();
@@ -217,6 +221,7 @@ impl<Plane: DataPlane> Controller<Plane> {
             reachability: sessions.reachability,
             paths: sessions.paths,
             learned: sessions.learned,
+            sites: sessions.sites,
             conntrack_deleted: self.plane.flows_deleted(),
             stats: self.stats.clone(),
         }

@@ -1,7 +1,9 @@
 //! The Prometheus metrics. docs/metrics.md describes them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
+use nat_core::SiteId;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
@@ -11,6 +13,7 @@ use twinat_netlink::ObjectKind;
 use super::observer::Observer;
 use super::scheduler::Trigger;
 use super::snapshot::{DURATION_BUCKETS, Snapshot};
+use crate::dataplane::SiteBytes;
 use crate::status::{PeerState, Protection, ReachabilityState, Readings};
 use crate::stderr::lost_lines;
 use crate::text::escape;
@@ -41,6 +44,7 @@ struct AgentState {
     labels: Labels,
     snapshot: Snapshot,
     kernel: Readings,
+    site_bytes: BTreeMap<SiteId, SiteBytes>,
 }
 
 /// The samples of one metric of one agent.
@@ -118,11 +122,27 @@ const METRICS: &[Metric] = metrics! {
         }
     };
     Gauge "peer_state" "How this end's plan compares with the other end's: 1 for the current state." |agent, out| {
-        PeerState::ALL.into_iter().for_each(|state| out.add([("state", &state.name())], state == agent.snapshot.peer.state));
+        for state in PeerState::ALL.into_iter().filter(|_| agent.snapshot.config.intent.mutual().is_none()) {
+            out.add([("state", &state.name())], state == agent.snapshot.peer.state);
+        }
     };
     Gauge "peer_reachable" "Whether traffic gets to the peer and back. Absent while no agent was ever heard there." |agent, out| {
         for peer in agent.snapshot.reachability.iter().filter(|peer| peer.state != ReachabilityState::NeverHeard) {
             out.add([("peer", &peer.peer)], !peer.is_lost());
+        }
+        for site in agent.snapshot.sites.iter().filter(|site| site.state != ReachabilityState::NeverHeard) {
+            out.add([("peer", &site.name)], site.state == ReachabilityState::Reachable);
+        }
+    };
+    Gauge "site_mismatch" "Whether the site's agent has another name, or maps an alias differently."
+        |agent, out| agent.snapshot.sites.iter().for_each(|site| out.add([("site", &site.name)], site.mismatch));
+    Counter "site_bytes_total" "Bytes that came from the site's addresses, or went to them." |agent, out| {
+        let plan = agent.snapshot.config.intent.mutual().map(|mutual| &mutual.plan);
+        for site in agent.snapshot.sites.iter() {
+            let Some(bytes) = plan.and_then(|plan| agent.site_bytes.get(&plan.find(site.name.as_str())?)) else { continue };
+            for (direction, bytes) in [("receive", bytes.received), ("transmit", bytes.sent)] {
+                out.add([("site", &site.name), ("direction", &direction)], bytes as f64);
+            }
         }
     };
     Gauge "path_up" "Whether the path is healthy."
@@ -193,7 +213,7 @@ impl Collector for Scrape {
 impl AgentState {
     fn new(labels: Labels, agent: &Observer) -> Self {
         let (snapshot, kernel) = agent.read();
-        AgentState { labels, snapshot, kernel }
+        AgentState { labels, site_bytes: agent.site_bytes(&snapshot.config.intent), snapshot, kernel }
     }
 }
 

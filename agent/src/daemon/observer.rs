@@ -1,7 +1,9 @@
 //! What an agent shows of itself to other threads.
 
-use std::sync::{Mutex, Weak};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
 
+use nat_core::{Site, SiteId};
 use tokio::sync::watch;
 use twinat_netlink::conntrack::Conntrack;
 use twinat_netlink::route::{Link, Rtnl};
@@ -9,10 +11,13 @@ use twinat_netlink::route::{Link, Rtnl};
 use super::snapshot::Snapshot;
 use crate::dataplane::routes::ROUTE_PROTOCOL;
 use crate::dataplane::rules::connection_series;
-use crate::dataplane::{Error, TableClient};
+use crate::dataplane::{Error, SiteBytes, TableClient};
 use crate::intent::Intent;
+use crate::peer::SiteHealth;
+use crate::profile::Profile;
 use crate::status::{
-    ConnectionCount, ConntrackUsage, LockReport, PlanReport, Protection, Readings, Status, TunnelReport,
+    ConnectionCount, ConntrackUsage, LockReport, NetworkReport, PeerReport, PeerState, PlanReport, Protection,
+    ReachabilityState, Readings, SiteReport, Status, TunnelReport,
 };
 
 /// Watches an agent from any thread, in any namespace.
@@ -46,29 +51,44 @@ impl Observer {
         (snapshot, readings.unwrap_or_default())
     }
 
+    /// Empty if the counters cannot be read, and where there are no sites.
+    pub(super) fn site_bytes(&self, intent: &Intent) -> BTreeMap<SiteId, SiteBytes> {
+        let counters = self.counters.upgrade().filter(|_| intent.mutual().is_some());
+        counters.and_then(|counters| counters.lock().ok()?.table.site_bytes(intent).ok()).unwrap_or_default()
+    }
+
     pub fn status(&self) -> Status {
         let (
-            Snapshot { config, faults, warnings, protection, peer, reachability, paths, learned, stats, .. },
+            Snapshot { config, faults, warnings, protection, peer, reachability, paths, learned, sites, stats, .. },
             readings,
         ) = self.read();
         let counters = self.counters.upgrade();
         let dropped = counters.and_then(|counters| counters.lock().ok()?.table.dropped(&config.intent).ok());
-        let settings = config.seed_shoot().expect("only seed and shoot ends run so far");
-        let shared = &settings.shared;
+        let (plan, settings) = match &config.profile {
+            Profile::SeedShoot(end) => {
+                (PlanReport::new(&end.shared.plan), config.raw.portable(end.shared.compat).to_json())
+            }
+            Profile::Sites(_) => (plan_of_sites(&config.intent), config.raw.to_json()),
+        };
+        let own_site = config.sites().map(|settings| settings.plan.site(settings.site));
+        let sites = self.site_reports(&config.intent, &sites);
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
-            side: settings.end.side,
-            topology: shared.topology,
+            side: config.seed_shoot().map(|settings| settings.end.side),
+            topology: config.seed_shoot().map(|settings| settings.shared.topology),
+            site: own_site.map(|site| site.name.to_string()),
+            networks: own_site.map(networks).unwrap_or_default(),
             ready: faults.is_empty(),
             faults,
             warnings,
-            plan: PlanReport::new(&shared.plan),
-            settings: config.raw.portable(shared.compat).to_json(),
+            plan,
+            settings,
             lock: LockReport { mode: config.intent.lock, held: protection == Protection::Lock, protection },
             last_repair: stats.last_repair,
             reload_error: stats.reload_error,
-            peer,
+            peer: PeerReport { state: sites.iter().map(peer_state).fold(peer.state, Ord::max), ..peer },
             reachability,
+            sites,
             paths,
             learned,
             dropped: dropped.unwrap_or_default(),
@@ -79,6 +99,26 @@ impl Observer {
     /// Waits until its own or the peer's faults change, or a reload is handled. False once the agent has ended.
     pub async fn changed(&mut self) -> bool {
         self.snapshot.changed().await.is_ok()
+    }
+
+    fn site_reports(&self, intent: &Intent, sites: &[Arc<SiteHealth>]) -> Vec<SiteReport> {
+        let bytes = self.site_bytes(intent);
+        let report = |health: &Arc<SiteHealth>| {
+            let plan = &intent.mutual()?.plan;
+            let id = plan.find(health.name.as_str())?;
+            Some(SiteReport {
+                name: health.name.to_string(),
+                state: health.state,
+                since: health.since,
+                detail: health.detail.clone(),
+                has_agent: plan.site(id).has_agent,
+                mismatch: health.mismatch,
+                networks: networks(plan.site(id)),
+                received_bytes: bytes.get(&id).map_or(0, |bytes| bytes.received),
+                sent_bytes: bytes.get(&id).map_or(0, |bytes| bytes.sent),
+            })
+        };
+        sites.iter().filter_map(report).collect()
     }
 }
 
@@ -128,5 +168,27 @@ impl CounterReader {
             }
         }
         tunnels
+    }
+}
+
+fn plan_of_sites(intent: &Intent) -> PlanReport {
+    PlanReport {
+        id: intent.plan_id.to_string(),
+        translate: intent.translates,
+        reason: intent.description.reason.clone(),
+        warnings: intent.description.warnings.iter().map(ToString::to_string).collect(),
+        ..PlanReport::default()
+    }
+}
+
+fn networks(site: &Site) -> Vec<NetworkReport> {
+    site.networks.iter().map(|network| NetworkReport { real: network.real, alias: network.alias }).collect()
+}
+
+fn peer_state(site: &SiteReport) -> PeerState {
+    match site.state {
+        _ if site.mismatch => PeerState::Mismatch,
+        ReachabilityState::Reachable => PeerState::Agree,
+        ReachabilityState::Lost | ReachabilityState::NeverHeard => PeerState::Silent,
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use twinat_netlink::{Difference, ObjectKind};
 
 use super::scheduler::Trigger;
+use crate::peer::SitesHealth;
 use crate::profile::Config;
 use crate::status::{LearnedReport, PathReport, PeerReport, Protection, Reachability, Repair, peer_fault};
 use crate::text::escape;
@@ -26,6 +27,7 @@ pub struct Snapshot {
     pub reachability: Vec<Reachability>,
     pub paths: Vec<PathReport>,
     pub learned: Vec<LearnedReport>,
+    pub sites: SitesHealth,
     pub conntrack_deleted: u64,
     pub stats: Stats,
 }

@@ -29,7 +29,7 @@ pub use kernel::{Kernel, Waker};
 pub use presence::rules_are_in_force;
 pub use sender::open_as;
 pub use sysctl::Sysctl;
-pub use table::TableClient;
+pub use table::{SiteBytes, TableClient};
 
 #[cfg(test)]
 mod tests;

@@ -203,8 +203,8 @@ impl Session for InboundSession {
         SessionReport {
             agents: self.responder.report().peers,
             reachability: vec![self.reachability.report()],
-            paths: Vec::new(),
             learned: learned.collect(),
+            ..SessionReport::default()
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The caller's agent asks, and the callee's agent, which is not trusted, answers. `prober`, `responder`,
 //! `search`, `gateways` and `paths::selector` are state machines, into which datagrams and the time are passed.
-//! `outbound` and `inbound` join them to sockets.
+//! `outbound` and `inbound` join them to sockets. Where each site may call the others, `mutual` does all of that instead.
 
 mod canary;
 mod compare;
@@ -11,6 +11,7 @@ mod gateways;
 mod hold;
 mod icmp;
 mod inbound;
+mod mutual;
 mod outbound;
 mod paths;
 mod prober;
@@ -28,11 +29,12 @@ pub mod wire;
 pub use canary::{Attempt, Canary, Outcome};
 pub use error::Error;
 pub use icmp::{Echo, open_icmp};
+pub use mutual::{SiteAnswer, probe_sites};
 pub use paths::Pinger;
 pub use prober::Prober;
 pub use query::{Answer, ask_peer};
 pub use responder::Responder;
-pub use session::{OwnState, Session, SessionReport, SessionStart};
+pub use session::{OwnState, Session, SessionReport, SessionStart, SiteHealth, SitesHealth};
 pub use sessions::{Sessions, open_offline, open_online};
 pub use targets::ProbeTarget;
 

@@ -281,7 +281,7 @@ impl Session for OutboundSession {
             agents: self.prober.report(now).peers,
             reachability: vec![reachability],
             paths: self.selector.report(),
-            learned: Vec::new(),
+            ..SessionReport::default()
         }
     }
 }

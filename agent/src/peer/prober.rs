@@ -13,7 +13,7 @@ use twinat_netlink::route::LinkIndex;
 use super::compare::{Comparison, PlanSummary, compare, conflict_report};
 use super::paths::Replica;
 use super::targets::ProbeTarget;
-use super::timing::{INTERVAL, SILENCE};
+use super::timing::{INTERVAL, PLAN_LIFETIME, SILENCE};
 use super::wire::{Agreement, CanaryNews, Page, Pair, Probe, Reply, nonce};
 use crate::intent::{Intent, OnMismatch, Peer, PeerAddresses, Site};
 use crate::status::{PeerEnd, PeerReport, PeerState};
@@ -25,8 +25,6 @@ const URGENT_TRIES: u32 = 10;
 /// The least time between two fetches of one agent's mappings. It bounds the work that an agent can cause by changing
 /// its plan's id again and again.
 const FETCH_PAUSE: Duration = Duration::from_millis(500);
-/// An agent that is silent may only be restarting, with its rules still in force. So its plan counts for this long.
-const PLAN_LIFETIME: Duration = Duration::from_secs(300);
 
 pub struct Prober {
     intent: Arc<Intent>,

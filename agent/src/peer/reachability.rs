@@ -25,6 +25,8 @@ pub(super) enum Evidence {
 }
 
 pub(super) struct ReachabilityTracker {
+    /// The peer, as the log calls it.
+    who: String,
     report: Reachability,
     /// When the present state began.
     since: Instant,
@@ -35,7 +37,12 @@ impl ReachabilityTracker {
     pub fn new(peer: &SiteName, now: Instant) -> Self {
         let (state, detail) = (ReachabilityState::NeverHeard, NEVER_HEARD.into());
         let report = Reachability { peer: peer.to_string(), state, since: None, detail, canary_hop_limit: None };
-        ReachabilityTracker { report, since: now, doubted_since: None }
+        ReachabilityTracker { who: format!("the {peer} end"), report, since: now, doubted_since: None }
+    }
+
+    /// For one of many sites.
+    pub fn of_site(site: &SiteName, now: Instant) -> Self {
+        ReachabilityTracker { who: format!("the site {site}"), ..Self::new(site, now) }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -64,15 +71,15 @@ impl ReachabilityTracker {
     /// Only a change of the state is logged, so a fault that lasts makes one line.
     fn enter(&mut self, state: ReachabilityState, detail: String, since: Instant, now: Instant) {
         if state != self.report.state {
-            let peer = &self.report.peer;
+            let who = &self.who;
             match (self.report.state, state) {
-                (_, ReachabilityState::Lost) => warn!("the {peer} end is unreachable: {detail}"),
+                (_, ReachabilityState::Lost) => warn!("{who} is unreachable: {detail}"),
                 (ReachabilityState::Lost, ReachabilityState::Reachable) => {
                     let outage = humantime::format_duration(Duration::from_secs((now - self.since).as_secs()));
-                    info!("the {peer} end is reachable again after {outage}: {detail}");
+                    info!("{who} is reachable again after {outage}: {detail}");
                 }
                 (_, ReachabilityState::NeverHeard) => {
-                    info!("the {peer} end answers, but has no twinat any more, so it is no longer watched")
+                    info!("{who} answers, but has no twinat any more, so it is no longer watched")
                 }
                 // The log already says that its agent was heard.
                 _ => {}

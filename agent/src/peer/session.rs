@@ -1,17 +1,17 @@
-//! What the daemon asks of the session with one peer.
+//! What the daemon asks of the session with one peer, or with all sites.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
 use ipnet::Ipv4Net;
-use nat_core::SiteId;
+use nat_core::{SiteId, SiteName};
 use twinat_netlink::route::LinkIndex;
 
 use super::error::Error;
 use super::wire::CanaryNews;
 use crate::intent::{Host, Intent, RouteChoice};
-use crate::status::{LearnedReport, PathReport, PeerEnd, Reachability};
+use crate::status::{LearnedReport, PathReport, PeerEnd, Reachability, ReachabilityState};
 
 /// One round reads no more datagrams from a socket, so that a flood of them cannot delay a repair.
 pub(super) const MAX_DATAGRAMS: usize = 64;
@@ -64,6 +64,7 @@ pub trait Session: Send {
 pub struct OwnState<'a> {
     /// Why it is unready.
     pub fault: Option<&'a str>,
+    pub rules_are_in_force: bool,
     /// Another program's rule keeps the canaries from this agent.
     pub canaries_are_blocked: bool,
 }
@@ -71,6 +72,7 @@ pub struct OwnState<'a> {
 /// What a session starts from.
 pub struct SessionStart<'a> {
     pub intent: &'a Arc<Intent>,
+    /// For the session with all sites, the local one.
     pub peer: SiteId,
     /// What the routes in the kernel reflect.
     pub choice: RouteChoice,
@@ -86,4 +88,19 @@ pub struct SessionReport {
     pub reachability: Vec<Reachability>,
     pub paths: Vec<PathReport>,
     pub learned: Vec<LearnedReport>,
+    pub sites: SitesHealth,
+}
+
+/// In the order of the sites' names. It is shared, so that a round does not copy thousands of rows.
+pub type SitesHealth = Arc<Vec<Arc<SiteHealth>>>;
+
+/// What the probes show of one site.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SiteHealth {
+    pub name: SiteName,
+    pub state: ReachabilityState,
+    /// When that state began, in seconds since 1970.
+    pub since: Option<f64>,
+    pub detail: String,
+    pub mismatch: bool,
 }

@@ -54,6 +54,13 @@ impl DatagramSocket {
         Ok(sockets)
     }
 
+    /// A UDP socket for IPv4 alone. Port 0 takes any.
+    pub fn udp4(port: u16) -> io::Result<Self> {
+        let this = Self::new(Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?, false)?;
+        this.socket.bind(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)).into())?;
+        Ok(this)
+    }
+
     pub fn icmp(remote: IpAddr) -> io::Result<Self> {
         let socket = open_icmp(remote.is_ipv6())?;
         // A raw socket would also get the answers for every other path. Without the filter it only reads more.

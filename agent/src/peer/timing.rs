@@ -7,3 +7,5 @@ use std::time::Duration;
 pub(super) const INTERVAL: Duration = Duration::from_millis(1100);
 /// A peer is silent after three lost probes.
 pub(super) const SILENCE: Duration = Duration::from_millis(3500);
+/// An agent that is silent may only be restarting, with its rules still in force. So its plan counts for this long.
+pub(super) const PLAN_LIFETIME: Duration = Duration::from_secs(300);

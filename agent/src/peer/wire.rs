@@ -3,12 +3,14 @@
 //! Agents of different releases talk to each other, so version 1 never changes. Unknown flags and bytes after the
 //! end are ignored, which leaves room to add to it.
 
+pub mod mutual;
+
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::Ipv4Net;
 use nat_core::{MAX_RANGES, PlanId};
 
-/// No message is larger, so none is fragmented: this is IPv6's least MTU, less the IPv6 and UDP headers.
+/// Unless it is padded, no message is larger, so none is fragmented: this is IPv6's least MTU, less the IPv6 and UDP headers.
 pub const MAX_BYTES: usize = 1232;
 pub(super) const MAX_CONFLICTS: usize = 8;
 pub(super) const MAX_ADDRESSES: usize = 8;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nat_core::Side;
 use twinat::config::RawSettings;
 use twinat::intent::Intent;
-use twinat::peer::wire::{MAX_BYTES, Probe, Reply};
+use twinat::peer::wire::{MAX_BYTES, Probe, Reply, mutual};
 use twinat::peer::{ProbeTarget, Prober, Responder};
 use twinat::profile::Config;
 use twinat_netlink::route::LinkIndex;
@@ -34,6 +34,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let datagram;
         (datagram, rest) = tail.split_at(tail.len().min(usize::from(length) * 4));
         now += Duration::from_secs(1);
+        if let Some(probe) = mutual::Probe::parse(datagram) {
+            assert_eq!(mutual::Probe::parse(&probe.encode(datagram.len())), Some(probe));
+        }
+        if let Some(reply) = mutual::Reply::parse(datagram) {
+            assert!(reply.encode(0).len() <= MAX_BYTES && mutual::Reply::parse(&reply.encode(0)) == Some(reply));
+        }
         if let Some(probe) = Probe::parse(datagram) {
             assert_eq!(Probe::parse(&probe.encode()).as_ref(), Some(&probe));
             let reply = responder.answer(PEER, TUNNEL, probe, None, now);

@@ -163,7 +163,8 @@ fn every_metric_of_the_dashboard_and_the_alerts_is_in_a_live_scrape() {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let names: BTreeSet<_> = words.filter_map(|word| word.strip_prefix("twinat_")).collect();
     assert!(names.len() > 15, "{names:?}");
-    for name in names {
+    // Only a site's gateway has the others, and the test `sites` looks for them there.
+    for name in names.into_iter().filter(|name| !name.starts_with("site_")) {
         assert!(metrics.get(name, &[]).is_some(), "twinat_{name} is not served");
     }
     assert_eq!(metrics.get("peer_state", &[("state", "mismatch"), ("vpn_pod", "seed-end")]), Some(0.0));

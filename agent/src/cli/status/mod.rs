@@ -1,5 +1,7 @@
 //! `twinat status`: what the running agent says, on one screen.
 
+mod sites;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -14,7 +16,7 @@ use crate::cli::output::{self, Format, Labelled};
 use crate::config::SettingsArgs;
 use crate::doctor::Grade;
 use crate::kube::node::api::{Mode, NodeStatus, PodStatus, PodSummary};
-use crate::status::{LockMode, PeerState, Protection, Reachability, ReachabilityState, Status};
+use crate::status::{LockMode, PeerState, Protection, Reachability, ReachabilityState, SiteReport, Status};
 use crate::text::{ago, escape, timestamp};
 
 const EXAMPLES: &str = "\
@@ -23,9 +25,9 @@ Examples:
   twinat status --agent http://10.100.23.42:9470 -o json
   twinat status --pod kube-system/vpn-shoot-0
 
-The exit status is 1 if the agent is silent or unready, a peer is lost, or the two ends' plans mismatch.";
+The exit status is 1 if the agent is silent or unready, a peer or site is lost, or two agents' plans mismatch.";
 
-/// Without `--all`, no more mappings or ranges are listed.
+/// Without `--all`, no more mappings, ranges or sites are listed.
 const MAX_ROWS: usize = 12;
 
 /// Show what the running agent does: plan, tunnel, peer, repairs and drops
@@ -34,7 +36,7 @@ const MAX_ROWS: usize = 12;
 pub struct Args {
     #[command(flatten)]
     agent: AgentArgs,
-    /// List every mapping and every sampled drop
+    /// List every mapping, every site and every sampled drop
     #[arg(short, long)]
     all: bool,
     /// How to print it
@@ -59,6 +61,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn end_is_fine(status: &Status) -> bool {
+    if status.site.is_some() {
+        // Aliases are also refused for a moment after they change, which is no fault.
+        return status.ready && !status.sites.iter().any(SiteReport::is_troubled);
+    }
     let has_lost_a_peer = status.reachability.iter().any(Reachability::is_lost);
     status.ready && !has_lost_a_peer && status.peer.state != PeerState::Mismatch && status.peer.refused.is_empty()
 }
@@ -102,7 +108,11 @@ fn show_pod(screen: &mut Labelled<impl Write>, pod: &PodStatus, rows: usize) -> 
 
 fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> io::Result<()> {
     let plan = &status.plan;
-    screen.plain("End", [format!("{}, {}, twinat {}", status.side, status.topology, status.version)])?;
+    if let (Some(side), Some(topology)) = (status.side, status.topology) {
+        screen.plain("End", [format!("{side}, {topology}, twinat {}", status.version)])?;
+    }
+    screen.plain("Site", status.site.iter().map(|site| format!("{site}, twinat {}", status.version)))?;
+    screen.plain("Networks", (!status.networks.is_empty()).then(|| sites::networks(&status.networks, rows)))?;
     show_readiness(screen, status.ready, &status.faults)?;
     let decision = if plan.translate { "translates" } else { "does not translate" };
     let overlaps = plan.overlaps.iter().take(rows / 4);
@@ -114,7 +124,10 @@ fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> 
     screen.graded("Warnings", warnings.take(rows).map(|warning| (Grade::Warn, warning)))?;
     show_routing(screen, status, rows)?;
     screen.graded("Reachable", status.reachability.iter().map(reachability))?;
-    show_peer(screen, status)?;
+    match status.site {
+        Some(_) => screen.graded("Sites", sites::summary(status, rows))?,
+        None => show_peer(screen, status)?,
+    }
 
     let lock = match (status.lock.held, status.lock.mode) {
         (true, _) => "held: the kernel refuses other programs' changes",
@@ -137,7 +150,11 @@ fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> 
     screen.plain("Drops", [total].into_iter().chain(samples))?;
     let usage = status.readings.conntrack.map(|usage| format!("{} of {} entries", usage.entries, usage.limit));
     screen.plain("Conntrack", usage)?;
-    screen.below(&mappings(status, rows))
+    match status.site {
+        Some(_) if status.sites.is_empty() => Ok(()),
+        Some(_) => screen.below(&sites::table(&status.sites, rows)),
+        None => screen.below(&mappings(status, rows)),
+    }
 }
 
 fn show_readiness(screen: &mut Labelled<impl Write>, ready: bool, faults: &[String]) -> io::Result<()> {
@@ -146,7 +163,14 @@ fn show_readiness(screen: &mut Labelled<impl Write>, ready: bool, faults: &[Stri
 }
 
 fn show_routing(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> io::Result<()> {
-    let tunnels = status.readings.tunnels.iter().map(|tunnel| match tunnel.up {
+    // A hub may have a device for each site.
+    let mut tunnels: Vec<_> = status.readings.tunnels.iter().collect();
+    let more = if status.site.is_some() { tunnels.len().saturating_sub(rows) } else { 0 };
+    if more > 0 {
+        tunnels.sort_by_key(|tunnel| tunnel.up);
+        tunnels.truncate(rows);
+    }
+    let tunnels = tunnels.into_iter().map(|tunnel| match tunnel.up {
         true => {
             let (received, sent) = (ByteSize(tunnel.received_bytes), ByteSize(tunnel.sent_bytes));
             (Grade::Ok, format!("{} up, MTU {}, {received} in, {sent} out", tunnel.device, tunnel.mtu))
@@ -154,6 +178,7 @@ fn show_routing(screen: &mut Labelled<impl Write>, status: &Status, rows: usize)
         false => (Grade::Fail, format!("{} {}", tunnel.device, if tunnel.mtu == 0 { "missing" } else { "down" })),
     });
     screen.graded("Tunnel", tunnels)?;
+    screen.plain("", (more > 0).then(|| format!("and {more} more; --all lists them")))?;
     let paths = status.paths.iter().map(|path| {
         let mut line = format!("{} {}", path.path, if path.up { "up" } else { "down" });
         line.extend(path.rtt_seconds.filter(|_| path.up).map(|rtt| format!(", round trip {:.2} ms", rtt * 1e3)));
