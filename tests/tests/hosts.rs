@@ -261,9 +261,9 @@ fn is_probe(packet: &Captured) -> bool {
 }
 
 #[test]
-fn the_readmes_steps_for_the_openvpn_server_work_as_written() {
-    let readme = std::fs::read_to_string(twinat_lab::kube::repository("README.md")).unwrap();
-    let steps = readme.split("```").find(|block| block.contains("server.conf")).unwrap().trim_start_matches("sh");
+fn the_manuals_steps_for_the_openvpn_server_work_as_written() {
+    let manual = std::fs::read_to_string(twinat_lab::kube::repository("docs/deploy.md")).unwrap();
+    let steps = manual.split("```").find(|block| block.contains("server.conf")).unwrap().trim_start_matches("sh");
     let (mut lab, folder) = (Lab::builder().build_without_tunnels(), Scratch::new());
     let lines = lab.seed().agent().run(&["plan", "-o", "openvpn"]).success();
     folder.write("lines", &lines);
