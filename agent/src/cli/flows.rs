@@ -13,20 +13,23 @@ use twinat_netlink::route::Network;
 use super::subject::Subject;
 use crate::cli::client::AgentArgs;
 use crate::cli::output::Format;
-use crate::config::SettingsArgs;
-use crate::intent::{Classifier, Crossing, Host, Intent, TUNNEL_MARK};
+use crate::config::{Key, SettingsArgs};
+use crate::input::BadInput;
+use crate::intent::{Classifier, Crossing, Host, Intent, SiteName, TUNNEL_MARK};
 
 const EXAMPLES: &str = "\
 Examples:
   twinat flows
   twinat flows --address 10.250.9.1
+  twinat flows --site acme
   twinat flows --class shoot-nodes -o json | jq -r '.[].destination.real' | sort | uniq -c";
 
 const CLASSES: [Class; 3] = [Class::ShootPods, Class::ShootServices, Class::ShootNodes];
 
 /// List the connections that cross the tunnel, with their real addresses and aliases
 ///
-/// The plan is the running agent's. Without an agent it comes from the settings.
+/// The plan is the running agent's, and --site then picks the connections with one site. Without an agent, the plan
+/// comes from the settings.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -59,6 +62,7 @@ struct Printer<W> {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let subject = Subject::find(&args.agent, &args.settings.raw())?;
     let intent = subject.required_config(&args.settings)?.intent;
+    let site = wanted_site(&args, &intent)?;
     subject.enter()?;
     // What an address stands for does not depend on the namespace's devices and routes.
     let classifier = Classifier::new(&Host::new(&intent, &Network::default(), &[]));
@@ -67,12 +71,27 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Conntrack::open()?.for_each(TUNNEL_MARK, |entry| {
         if printed.is_ok() {
             let crossing = classifier.crossing(&entry.flow);
-            let is_selected = args.selects(&crossing) && (args.all || !classifier.may_be_canary(&entry.flow));
+            let is_with_the_site =
+                site.is_none_or(|site| [crossing.source.site, crossing.destination.site].contains(&Some(site)));
+            let is_selected =
+                is_with_the_site && args.selects(&crossing) && (args.all || !classifier.may_be_canary(&entry.flow));
             printed = if is_selected { printer.print(&crossing) } else { Ok(()) };
         }
     })?;
     printed.and_then(|()| printer.finish())?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Every connection at a gateway belongs to its own site, also one that only passes through.
+fn wanted_site<'a>(args: &Args, intent: &'a Intent) -> Result<Option<&'a SiteName>, BadInput> {
+    let raw = args.settings.raw();
+    let Some(name) = raw.entries().find(|&(key, _)| key == Key::Site).and_then(|(_, values)| values.last()) else {
+        return Ok(None);
+    };
+    let site = intent.mutual().and_then(|mutual| mutual.plan.find(name));
+    let site =
+        site.ok_or_else(|| BadInput::new(format!("--site: there is no site {name:?}; `twinat status` lists them")))?;
+    Ok((site != intent.local).then(|| &intent.site(site).name))
 }
 
 impl Args {
@@ -97,13 +116,25 @@ impl<W: Write> Printer<W> {
             return Ok(serde_json::to_writer(&mut self.out, crossing)?);
         }
         if self.count == 1 {
-            self.row(["PROTO", "STATE", "CLASS", "SOURCE", "DESTINATION", "SOURCE-ALIAS", "DESTINATION-ALIAS"])?;
+            self.row([
+                "PROTO",
+                "STATE",
+                if crossing.source.site.is_some() { "SITES" } else { "CLASS" },
+                "SOURCE",
+                "DESTINATION",
+                "SOURCE-ALIAS",
+                "DESTINATION-ALIAS",
+            ])?;
         }
         let Crossing { protocol, state, class, source: from, destination: to } = *crossing;
-        let (protocol, class) = (protocol.to_string(), class.unwrap_or("-"));
+        let protocol = protocol.to_string();
+        let class = match (from.site, to.site) {
+            (Some(from), Some(to)) => format!("{from} > {to}"),
+            _ => class.unwrap_or("-").into(),
+        };
         let [from_real, to_real] = [from, to].map(|end| cell(end.real, end.port));
         let [from_alias, to_alias] = [from, to].map(|end| cell(end.alias, end.alias_port));
-        self.row([&protocol, state, class, &from_real, &to_real, &from_alias, &to_alias])
+        self.row([&protocol, state, &class, &from_real, &to_real, &from_alias, &to_alias])
     }
 
     fn row(&mut self, [protocol, state, class, from, to, from_alias, to_alias]: [&str; 7]) -> io::Result<()> {

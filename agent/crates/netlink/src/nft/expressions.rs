@@ -52,7 +52,7 @@ const TCP_FLAGS_OFFSET: u32 = 13;
 const TCP_OPTION_MSS: u8 = 2;
 const ARP_OPERATION_OFFSET: u32 = 6;
 const IPV4_CHECKSUM_OFFSET: u32 = 10;
-const QUOTED_CHECKSUM_OFFSET: u32 = 8 + IPV4_CHECKSUM_OFFSET;
+const ICMP_CHECKSUM_OFFSET: u32 = 2;
 
 pub(super) fn expressions(rule: &Rule) -> Vec<Expression<'_>> {
     let mut program = Program::default();
@@ -190,10 +190,10 @@ impl<'a> Program<'a> {
                     PAYLOAD_UPDATES_TRANSPORT_CHECKSUM,
                 )
             }
-            // The quoted header's checksum changes by as much as the address, so that of the ICMP error still holds.
+            // The kernel corrects only a header's own checksum, so that of the quoted header stays. Linux ignores it.
             Step::RewriteQuote(field, prefix) => {
                 let place = (libc::NFT_PAYLOAD_TRANSPORT_HEADER, field.quoted_offset());
-                self.rewrite(place, prefix, QUOTED_CHECKSUM_OFFSET, 0)
+                self.rewrite(place, prefix, ICMP_CHECKSUM_OFFSET, 0)
             }
             Step::Masquerade => self.push(c"masq", []),
             Step::AddSourcePort(ref set) => self.port(Field::Source).change_set(set, DYNSET_ADD),

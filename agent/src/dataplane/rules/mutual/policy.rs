@@ -168,8 +168,11 @@ impl<'a, 'table> Compiler<'a, 'table> {
     }
 
     fn chain(&mut self, rules: Vec<Rule>) -> ChainName {
+        let distinct: BTreeMap<String, Rule> = rules.into_iter().map(|rule| (rule.to_string(), rule)).collect();
+        // Every rule only admits, so their order does not matter.
+        let (texts, rules) = distinct.into_iter().unzip();
         let number = self.chains.len() + 1;
-        let entry = self.chains.entry(rules.iter().map(Rule::to_string).collect()).or_insert_with(|| {
+        let entry = self.chains.entry(texts).or_insert_with(|| {
             let chain_name: ChainName = name(&format!("{}_{number}", self.stem));
             self.table.generated_chains.push(Chain { name: chain_name.clone(), hook: None, rules });
             chain_name
