@@ -15,7 +15,9 @@ use crate::cli::output::{self, Format};
 use crate::config::SettingsArgs;
 use crate::doctor::{self, Check, Grade, Report, Request, Target};
 use crate::input::BadInput;
+use crate::intent::{Intent, Mutual, SiteName};
 use crate::kube::node::api::Reason;
+use crate::text::few;
 use crate::translate::files::StreamPath;
 
 const EXAMPLES: &str = "\
@@ -23,6 +25,7 @@ Examples:
   twinat doctor
   twinat doctor --target 10.250.9.1:10250
   twinat doctor --from 10.100.7.7 --target 10.250.9.1
+  twinat doctor --target acme:192.168.1.20:443
   twinat doctor --bundle twinat.tar.gz
   twinat doctor --pod kube-system/vpn-shoot-0 -o json
   twinat doctor --config /etc/twinat/twinat.yaml
@@ -37,10 +40,10 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Also connect to this shoot address or alias as the proxy would, and say how far that gets. Without a port, ping it
+    /// Also connect to this shoot address or alias as the proxy would, and say how far that gets. Without a port, ping it. Between sites, give an alias or SITE:ADDR[:PORT]
     #[arg(long, value_name = "ADDR[:PORT]", value_parser = parse_target)]
-    target: Option<Target>,
-    /// Also check that this end would forward the connections of this seed host
+    target: Option<GivenTarget>,
+    /// Also check that this end would forward the connections of this seed host, or of this host of a site
     #[arg(long, value_name = "HOST", value_parser = parse_host)]
     from: Option<IpAddr>,
     /// Also write what a bug report needs into this .tar.gz file. With -, it is written in place of the checks
@@ -58,6 +61,13 @@ pub struct Args {
     settings: SettingsArgs,
 }
 
+/// A `--target`. With a site, its address is a real one there.
+#[derive(Clone, Debug)]
+struct GivenTarget {
+    site: Option<SiteName>,
+    target: Target,
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let subject = Subject::find(&args.agent, &args.settings.raw())?;
     let config = subject.config(&args.settings)?;
@@ -68,17 +78,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         )
         .into());
     }
+    let intent = config.as_ref().map(|config| &*config.intent);
+    let target = args.target.as_ref().map(|given| given.in_tunnel(intent)).transpose()?;
     subject.enter()?;
     let at_fault = |reason| !matches!(reason, Reason::Programmed | Reason::GracePeriod);
     let listen = config.as_ref().map_or(DEFAULT_PORT, |config| config.process.listen.port());
     let request = Request {
         status: subject.status.as_ref().map_err(String::as_str),
         pod_fault: subject.pod.as_ref().filter(|pod| at_fault(pod.reason)).map(not_programmed),
-        intent: config.as_ref().map(|config| &*config.intent),
+        intent,
         overlaid: overlaid.as_ref().map(|config| &*config.intent),
         essential: &subject.essential,
         listen_port: subject.pod.is_none().then_some(listen),
-        target: args.target,
+        target,
         timeout: args.timeout,
         from: args.from,
     };
@@ -119,12 +131,42 @@ fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {
     writeln!(out, "\n{ok} ok, {warn} warn, {fail} fail")
 }
 
-fn parse_target(text: &str) -> Result<Target, &'static str> {
+impl GivenTarget {
+    /// The target as the other sites know it. Without settings nothing is dialled, so it stays as it is.
+    fn in_tunnel(&self, intent: Option<&Intent>) -> Result<Target, BadInput> {
+        let (Some(name), Some(intent)) = (&self.site, intent) else { return Ok(self.target) };
+        let bad = |problem: String| BadInput::new(format!("--target {name}:{}: {problem}", self.target));
+        let Some(Mutual { plan, .. }) = intent.mutual() else {
+            return Err(bad("these settings have no sites; write only an IP address and a TCP port".into()));
+        };
+        let site = plan.find(name.as_str()).map(|id| plan.site(id)).ok_or_else(|| {
+            bad(format!("there is no site {name}; choose among {}", few(plan.sites().iter().map(|site| &site.name))))
+        })?;
+        let address = site.to_tunnel(self.target.address).ok_or_else(|| {
+            let networks = few(site.networks.iter().map(|network| network.real));
+            bad(format!("that is no address of {name}; give a real one, in {networks}"))
+        })?;
+        Ok(Target { address, ..self.target })
+    }
+}
+
+/// What reads as an IPv6 address is one, even if its first group could be a site's name.
+fn parse_target(text: &str) -> Result<GivenTarget, &'static str> {
+    let at_a_site = || {
+        let (site, target) = text.trim().split_once(':')?;
+        Some(GivenTarget { site: Some(site.parse().ok()?), target: parse_address_and_port(target).ok()? })
+    };
+    parse_address_and_port(text)
+        .map(|target| GivenTarget { site: None, target })
+        .or_else(|error| at_a_site().ok_or(error))
+}
+
+fn parse_address_and_port(text: &str) -> Result<Target, &'static str> {
     let with_port = text.trim().parse().ok().filter(|target: &SocketAddr| target.port() != 0);
     match with_port {
         Some(target) => Ok(Target { address: target.ip().to_canonical(), port: Some(target.port()) }),
         None => parse_host(text).map(|address| Target { address, port: None }).map_err(|_| {
-            "write an IP address and a TCP port, such as 10.250.9.1:10250 or [2001:db8::1]:443, or only the address to ping it"
+            "write an IP address and a TCP port, such as 10.250.9.1:10250 or [2001:db8::1]:443, or only the address to ping it. A site's name may come first, as in acme:192.168.1.20"
         }),
     }
 }

@@ -3,7 +3,7 @@
 use super::check::{Findings, Grade};
 use super::context::Request;
 use crate::dataplane::Claim;
-use crate::intent::{Intent, Peer, PeerAddresses, Site};
+use crate::intent::{Intent, Mutual, Peer, PeerAddresses, Site};
 use crate::status::{PeerState, ReachabilityState, Status};
 use crate::text::{ago, few, timestamp};
 
@@ -57,7 +57,10 @@ pub fn settings(request: &Request<'_>) -> Findings {
     for warning in &intent.description.warnings {
         findings.warn(format!("{}: {}", warning.subject, warning.cause), &warning.remedy);
     }
-    let describe = |intent: &Intent| format!("the {} end of plan {}", intent.local().name, intent.plan_id);
+    let describe = |intent: &Intent| match intent.mutual() {
+        Some(_) => format!("the site {} of plan {}", intent.local().name, intent.plan_id),
+        None => format!("the {} end of plan {}", intent.local().name, intent.plan_id),
+    };
     if let Some(given) = request.overlaid.map(describe).filter(|given| *given != describe(intent)) {
         findings.warn(
             format!("the settings given here make {given}, but the agent keeps {}", describe(intent)),
@@ -65,6 +68,10 @@ pub fn settings(request: &Request<'_>) -> Findings {
         );
     }
     let source = if request.status.is_ok() { "the agent's" } else { "as given" };
+    if let Some(Mutual { plan, .. }) = intent.mutual() {
+        let shape = plan.hub().map_or("in a mesh".into(), |hub| format!("with the hub {}", plan.site(hub).name));
+        return findings.or_ok(format!("{source}: {}, {} sites {shape}", describe(intent), plan.sites().len()));
+    }
     let (name, topology, id) = (&intent.local().name, &intent.description.topology, intent.plan_id);
     findings.or_ok(format!("{source}: {name} end, {topology}, plan {id}, {}", intent.translation_summary()))
 }

@@ -99,6 +99,11 @@ impl Findings {
         self.faults.iter().any(|fault| fault.grade == Grade::Fail)
     }
 
+    /// Makes a failure of each warning.
+    pub fn escalate(&mut self) {
+        self.faults.iter_mut().for_each(|fault| fault.grade = Grade::Fail);
+    }
+
     pub fn note(&mut self, line: String) {
         self.notes.push(line);
     }

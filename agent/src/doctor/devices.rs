@@ -78,10 +78,12 @@ pub fn mtu(context: &Context<'_>) -> Findings {
     }
     let list = few(context.host.tunnels().map(|link| format!("{} {}", link.name, link.mtu)));
     let mtus: BTreeSet<_> = context.host.tunnels().map(|link| link.mtu).collect();
+    let may_move = intent.mutual().is_none_or(|mutual| mutual.shared_tunnels.len() > 1);
     // The devices behind a wildcard are stacked on each other, so their MTUs must differ.
     let are_stacked = intent.tunnels.iter().any(|tunnel| tunnel.is_wildcard());
     if let Some(&least) = mtus.first()
         && mtus.len() > 1
+        && may_move
         && !are_stacked
         && intent.mss.is_none_or(|mss| u32::from(mss) + HEADERS > least)
     {
@@ -136,12 +138,22 @@ pub fn forwarding_faults<'a>(context: &Context<'a>, samples: &[Sample<'a>]) -> V
         ),
         None => return Vec::new(),
     };
+    forwarding_switched_off(context, &versions, uplinks, &effect)
+}
+
+/// The forwarding sysctls that are 0, for these IP versions, the tunnels and the `uplinks`. `effect` completes "nothing".
+pub fn forwarding_switched_off<'a>(
+    context: &Context<'a>,
+    versions: &[IpVersion],
+    uplinks: Vec<&'a Link>,
+    effect: &str,
+) -> Vec<Fault> {
     let fault = |sysctl: &Sysctl, effect: &str| {
         let remedy = format!("sysctl -w {}=1", shell_quoted(&sysctl.to_string()));
         Fault::new(Grade::Fail, format!("{sysctl} is 0, so nothing {effect}"), remedy)
     };
     let switched_off = versions.iter().copied().map(Sysctl::forwarding).filter(|sysctl| !sysctl.is_on());
-    let mut faults: Vec<_> = switched_off.map(|sysctl| fault(&sysctl, &effect)).collect();
+    let mut faults: Vec<_> = switched_off.map(|sysctl| fault(&sysctl, effect)).collect();
     // IPv4 is forwarded only if the device that a packet comes in by allows it too.
     if versions.contains(&IpVersion::V4) && Sysctl::forwarding(IpVersion::V4).is_on() {
         for Link { name, .. } in context.host.tunnels().chain(uplinks) {
@@ -167,7 +179,7 @@ pub fn rp_filter(context: &Context<'_>) -> Findings {
             "sysctl -w {}",
             set.map(|sysctl| format!("{}=0", shell_quoted(&sysctl.to_string()))).collect::<Vec<_>>().join(" ")
         );
-        if context.host.tunnels().count() > 1 {
+        if has_alternatives(context, link) {
             let detail = format!(
                 "rp_filter is {mode} on {name}, so it drops what comes while the route leads over another tunnel"
             );
@@ -186,6 +198,13 @@ pub fn rp_filter(context: &Context<'_>) -> Findings {
         modes if modes.is_empty() => Findings::skipped("there is no tunnel device"),
         modes => findings.or_ok(format!("{modes}, which drops nothing from the other end")),
     }
+}
+
+/// Whether what comes by this tunnel may be answered by another.
+fn has_alternatives(context: &Context<'_>, link: &Link) -> bool {
+    let Some(mutual) = context.intent.mutual() else { return context.host.tunnels().count() > 1 };
+    let is_shared = |link: &Link| mutual.shared_tunnels.iter().any(|device| device.matches(&link.name));
+    is_shared(link) && context.host.tunnels().filter(|link| is_shared(link)).count() > 1
 }
 
 fn has_ipv4(context: &Context<'_>, link: &Link) -> bool {

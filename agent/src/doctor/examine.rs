@@ -8,7 +8,9 @@ use super::context::{Context, Request};
 use super::evidence::{Evidence, destinations_in_use};
 use super::samples::{Dialler, Purpose};
 use super::target::{Journey, NotTried};
-use super::{agent, canary, devices, drops, foreign, host, lookups, routes, rules, samples, sender, target, vpn2};
+use super::{
+    agent, canary, devices, drops, foreign, host, lookups, routes, rules, samples, sender, sites, target, vpn2,
+};
 use crate::dataplane::firewall::Firewalls;
 use crate::dataplane::routes::ROUTE_PROTOCOL;
 use crate::dataplane::{Error, TableClient};
@@ -40,7 +42,13 @@ pub fn examine(request: &Request<'_>) -> Result<Report, Error> {
     match request.intent {
         Some(intent) => {
             let context = Context::new(request, intent, &network, policy, rtnl);
-            examine_path(&context, &mut table, firewalls.as_ref(), &mut report);
+            match intent.mutual() {
+                Some(mutual) => {
+                    report.target =
+                        sites::examine(&context, mutual, &mut table, firewalls.as_ref(), &mut report.checks);
+                }
+                None => examine_path(&context, &mut table, firewalls.as_ref(), &mut report),
+            }
         }
         None => {
             // A firewall on loopback may be the very reason that the agent's settings are unknown.

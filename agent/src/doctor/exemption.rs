@@ -35,7 +35,12 @@ pub fn for_tunnel(intent: &Intent, visit: &Visit<'_>) -> String {
     let pools = intent.classes().filter_map(|class| class.pool).map(IpNet::from);
     let mut ranges = pools.chain(intent.callees().flat_map(Site::ranges));
     let range = ranges.find(|range| range.contains(&callee)).unwrap_or(callee.into());
-    let by_address = if is_reply { Selector::Source(range) } else { Selector::Destination(range) };
+    for_network(intent, visit, range)
+}
+
+/// Like [`for_tunnel`], for a connection to a host in the network `callees`.
+pub fn for_network(intent: &Intent, visit: &Visit<'_>, callees: IpNet) -> String {
+    let by_address = if visit.packet.is_reply { Selector::Source(callees) } else { Selector::Destination(callees) };
     command(visit, [by_device(visit, &intent.tunnels).unwrap_or(by_address)], &intent.tunnels)
 }
 
@@ -68,13 +73,16 @@ fn command<'a>(
         return through_the_owner(visit.table, port, devices);
     }
     let ip = if visit.packet.source.is_ipv6() { "ip6" } else { "ip" };
+    let protocol = if visit.packet.is_udp { "udp" } else { "tcp" };
     let words = |selector| match selector {
         Selector::Input(name) => (format!("-i {}", with_plus(name)), format!("iifname '\"{name}\"'")),
         Selector::Output(name) => (format!("-o {}", with_plus(name)), format!("oifname '\"{name}\"'")),
         Selector::Source(range) => (format!("-s {range}"), format!("{ip} saddr {range}")),
         Selector::Destination(range) => (format!("-d {range}"), format!("{ip} daddr {range}")),
-        Selector::SourcePort(port) => (format!("-p tcp --sport {port}"), format!("tcp sport {port}")),
-        Selector::DestinationPort(port) => (format!("-p tcp --dport {port}"), format!("tcp dport {port}")),
+        Selector::SourcePort(port) => (format!("-p {protocol} --sport {port}"), format!("{protocol} sport {port}")),
+        Selector::DestinationPort(port) => {
+            (format!("-p {protocol} --dport {port}"), format!("{protocol} dport {port}"))
+        }
     };
     let (iptables, nft): (Vec<_>, Vec<_>) = selectors.into_iter().map(words).unzip();
     let (iptables, nft) = (iptables.join(" "), nft.join(" "));

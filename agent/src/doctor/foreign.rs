@@ -16,9 +16,9 @@ use crate::dataplane::rules::{AFTER_SNAT, nat_priority};
 use crate::intent::{CUT_MARK, STALE_MARK, TUNNEL_MARK};
 use crate::text::few;
 
-const IN_DOUBT: &str = ", depending on something that doctor cannot tell";
+pub const IN_DOUBT: &str = ", depending on something that doctor cannot tell";
 /// A port that no rule is likely to name.
-const UNREMARKABLE_PORT: u16 = 29_999;
+pub const UNREMARKABLE_PORT: u16 = 29_999;
 
 /// The obstacles, by the check that reports them.
 #[derive(Default)]

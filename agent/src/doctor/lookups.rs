@@ -265,27 +265,8 @@ fn blame(
     goal: Goal,
     decision: Option<Decision<'_>>,
 ) -> (Option<String>, String) {
-    let ip = if range.addr().is_ipv6() { "ip -6" } else { "ip" };
-    let route = decision.and_then(|decision| decision.route).filter(|listed| !listed.belongs_to(ROUTE_PROTOCOL));
-    let route_text = route.map(|listed| listed.describe(context.network, shell_quoted));
-    if let Some(rule) =
-        decision.map(|decision| decision.rule).filter(|rule| !rule.is_standard() && !rule.looks_up_main())
-    {
-        let and_route = route_text.map(|route| format!(" and the route {route}")).unwrap_or_default();
-        let remedy = format!("{ip} rule add priority {} to {range} lookup main", rule.priority.saturating_sub(1));
-        return (Some(format!("the routing rule \"{rule}\"{and_route}")), remedy);
-    }
-    // A wider route, such as the default one, is not at fault for a route into the tunnel that is missing.
-    let is_in_the_way = |listed: &ListedRoute| {
-        let is_ours_there =
-            context.network.own_routes.iter().any(|own| own.next_hop().is_some() && own.destination.contains(&range));
-        goal != Goal::Tunnel
-            || is_ours_there
-            || listed.route.next_hop().is_none()
-            || range.contains(&listed.route.destination)
-    };
-    if let Some(route) = route_text.filter(|_| route.is_some_and(is_in_the_way)) {
-        return (Some(format!("the route {route}")), format!("{ip} route delete {route}"));
+    if let Some((cause, remedy)) = obstruction(context, range, goal == Goal::Tunnel, decision) {
+        return (Some(cause), remedy);
     }
     let own = context
         .network
@@ -304,4 +285,31 @@ fn blame(
         (Goal::Site, _) => format!("add a route to {range}"),
     };
     (None, remedy)
+}
+
+/// Another program's rule or route that leads a range astray, and the command that gets it out of the way.
+pub fn obstruction(
+    context: &Context<'_>,
+    range: IpNet,
+    into_tunnel: bool,
+    decision: Option<Decision<'_>>,
+) -> Option<(String, String)> {
+    let ip = if range.addr().is_ipv6() { "ip -6" } else { "ip" };
+    let route = decision.and_then(|decision| decision.route).filter(|listed| !listed.belongs_to(ROUTE_PROTOCOL));
+    let route_text = route.map(|listed| listed.describe(context.network, shell_quoted));
+    if let Some(rule) =
+        decision.map(|decision| decision.rule).filter(|rule| !rule.is_standard() && !rule.looks_up_main())
+    {
+        let and_route = route_text.map(|route| format!(" and the route {route}")).unwrap_or_default();
+        let remedy = format!("{ip} rule add priority {} to {range} lookup main", rule.priority.saturating_sub(1));
+        return Some((format!("the routing rule \"{rule}\"{and_route}"), remedy));
+    }
+    // A wider route, such as the default one, is not at fault for a route into the tunnel that is missing.
+    let is_in_the_way = |listed: &ListedRoute| {
+        let is_ours_there =
+            context.network.own_routes.iter().any(|own| own.next_hop().is_some() && own.destination.contains(&range));
+        !into_tunnel || is_ours_there || listed.route.next_hop().is_none() || range.contains(&listed.route.destination)
+    };
+    let route = route_text.filter(|_| route.is_some_and(is_in_the_way))?;
+    Some((format!("the route {route}"), format!("{ip} route delete {route}")))
 }

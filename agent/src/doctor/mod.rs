@@ -22,6 +22,7 @@ mod routes;
 mod rules;
 mod samples;
 mod sender;
+mod sites;
 mod target;
 mod trace;
 mod vpn;

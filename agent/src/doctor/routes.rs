@@ -20,22 +20,11 @@ const MAX_OFFLOAD_ROUTES: usize = 8;
 
 /// `obstacles` are what the kernel's lookups have found.
 pub fn routes(context: &Context<'_>, obstacles: &[Obstacle<'_>]) -> Findings {
-    let network = context.network;
-    let mut findings = Findings::default();
-    let present: BTreeSet<_> = network.own_routes.iter().copied().collect();
     let desired = desired_routes(context);
-    for route in desired.routes.difference(&present) {
-        findings.fail(format!("the route {} is missing", network.describe(route)), REAPPLY);
-    }
-    for route in present.difference(&desired.routes) {
-        findings.fail(format!("the route {} does not belong", network.describe(route)), REAPPLY);
-    }
-    for warning in &desired.warnings {
-        findings.add_message(Grade::Fail, warning, REAPPLY);
-    }
+    let mut findings = differences(context, &desired);
     findings.extend(obstacles.iter().map(|obstacle| obstacle.fault.clone()));
 
-    let summary = format!("twinat's {} routes are as the plan says", present.len());
+    let summary = format!("twinat's {} routes are as the plan says", context.network.own_routes.len());
     if !context.host.tunnels().any(|link| link.up) {
         return findings.or_ok(format!("{summary}, for a tunnel that is gone"));
     }
@@ -48,8 +37,25 @@ pub fn routes(context: &Context<'_>, obstacles: &[Obstacle<'_>]) -> Findings {
     findings.or_ok(format!("{summary}, and the tunnel leads to {}", few(destinations)))
 }
 
+/// twinat's routes in the kernel against those that it should have.
+pub fn differences(context: &Context<'_>, desired: &DesiredRoutes) -> Findings {
+    let network = context.network;
+    let mut findings = Findings::default();
+    let present: BTreeSet<_> = network.own_routes.iter().copied().collect();
+    for route in desired.routes.difference(&present) {
+        findings.fail(format!("the route {} is missing", network.describe(route)), REAPPLY);
+    }
+    for route in present.difference(&desired.routes) {
+        findings.fail(format!("the route {} does not belong", network.describe(route)), REAPPLY);
+    }
+    for warning in &desired.warnings {
+        findings.add_message(Grade::Fail, warning, REAPPLY);
+    }
+    findings
+}
+
 /// Which path or gateway is in use, and which addresses are learned, is the agent's choice. Any such choice is right.
-fn desired_routes(context: &Context<'_>) -> DesiredRoutes {
+pub fn desired_routes(context: &Context<'_>) -> DesiredRoutes {
     let peers = context.intent.peers();
     let choices: RouteChoices = peers.map(|(site, peer)| (site.id, peer.choice_in(context.network))).collect();
     dataplane::routes::desired(&context.host, &choices)

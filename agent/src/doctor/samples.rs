@@ -232,7 +232,8 @@ pub fn local_stages<'a>(
     ]
 }
 
-fn forwarded_stages<'a>(
+/// A connection that this host passes on, with its addresses as received, after destination NAT and after source NAT.
+pub fn forwarded_stages<'a>(
     [received, after_dnat, sent]: [Addresses; 3],
     input: Option<&'a Link>,
     output: Option<&'a Link>,

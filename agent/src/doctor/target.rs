@@ -37,6 +37,8 @@ pub struct Journey {
 pub enum Outcome {
     NotTranslated,
     NoRoute,
+    /// The sites' `allow` forbids it.
+    NotAllowed,
     /// A rule at this end stopped it.
     Dropped,
     NoAnswer,
@@ -55,10 +57,10 @@ pub struct Hop {
 }
 
 /// An outcome, with its evidence and its remedies.
-struct Diagnosis {
-    outcome: Outcome,
-    detail: String,
-    remedies: Vec<String>,
+pub(super) struct Diagnosis {
+    pub outcome: Outcome,
+    pub detail: String,
+    pub remedies: Vec<String>,
 }
 
 /// What is known of a connection once it has been tried.
@@ -134,14 +136,15 @@ pub(super) fn attempt<'a>(
     Ok(Attempt { context, dialled, real, expected, device, dial, has_table, is_refused, dropped, loss })
 }
 
-fn trace(context: &Context<'_>, firewalls: &Firewalls, target: Target) -> Option<Loss> {
+/// Dials again, under a trace. `None` if that connects, or shows nothing.
+pub(super) fn trace(context: &Context<'_>, firewalls: &Firewalls, target: Target) -> Option<Loss> {
     let dialer = Dialer::open(target, context.intent.proxy_senders()).ok()?;
     let trace = Trace::start(context, firewalls, bind_to_a_port(&dialer.socket).ok()?)?;
     dialer.dial(context.request.timeout.min(TRACE_WAIT)).ok()?.result.err()?;
     trace.finish(IpVersion::of(target.address))
 }
 
-fn conclude(Diagnosis { outcome, detail, remedies }: Diagnosis, hops: Vec<Hop>) -> (Journey, Findings) {
+pub(super) fn conclude(Diagnosis { outcome, detail, remedies }: Diagnosis, hops: Vec<Hop>) -> (Journey, Findings) {
     let mut findings = Findings::ok(&detail);
     if outcome != Outcome::Connected {
         remedies.into_iter().for_each(|remedy| findings.fail(&detail, remedy));
@@ -161,7 +164,7 @@ impl From<Error> for Box<NotTried> {
 }
 
 impl Diagnosis {
-    fn new(outcome: Outcome, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
+    pub fn new(outcome: Outcome, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
         Diagnosis { outcome, detail: detail.into(), remedies: vec![remedy.into()] }
     }
 }

@@ -10,7 +10,7 @@ use super::context::Context;
 use crate::text::few;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Vpn {
+pub enum Vpn {
     /// OpenVPN on a tun device. Its server picks the client by the packet's address.
     OpenVpnTun,
     WireGuard,
@@ -42,7 +42,7 @@ pub fn advice(context: &Context<'_>, tunnel: &Link, destination: impl Display) -
 }
 
 impl Vpn {
-    fn behind(link: &Link) -> Self {
+    pub fn behind(link: &Link) -> Self {
         // WireGuard in user space has a tun device too, and a control socket of that name.
         let has_control_socket = Path::new("/run/wireguard").join(format!("{}.sock", link.name)).exists();
         match link.kind.as_deref() {

@@ -149,6 +149,7 @@ impl<'a> Stage<'a> {
             input,
             output,
             is_reply: false,
+            is_udp: false,
             full_length: None,
             marks: Marks { packet: Bits::exactly(0), connection: Bits::exactly(TUNNEL_MARK) },
             translated: false,

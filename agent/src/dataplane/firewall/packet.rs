@@ -1,8 +1,8 @@
-//! A TCP packet as a rule sees it.
+//! A TCP or UDP packet as a rule sees it.
 
 use std::net::{IpAddr, SocketAddr};
 
-use nix::libc::{IFNAMSIZ, IPPROTO_TCP, NFPROTO_IPV4, NFPROTO_IPV6};
+use nix::libc::{IFNAMSIZ, IPPROTO_TCP, IPPROTO_UDP, NFPROTO_IPV4, NFPROTO_IPV6};
 use twinat_netlink::nft::{Field, IpVersion};
 use twinat_netlink::route::Link;
 
@@ -27,6 +27,8 @@ pub struct Packet<'a> {
     pub input: Option<&'a Link>,
     pub output: Option<&'a Link>,
     pub is_reply: bool,
+    /// A datagram stands in for each of those segments.
+    pub is_udp: bool,
     /// The length of a packet with data. `None` for the handshake.
     pub full_length: Option<u16>,
     pub marks: Marks,
@@ -92,13 +94,13 @@ impl Packet<'_> {
         Some(match property {
             Property::Family => vec![if ipv6 { NFPROTO_IPV6 } else { NFPROTO_IPV4 } as u8],
             Property::EtherType => if ipv6 { [0x86, 0xdd] } else { [0x08, 0x00] }.into(),
-            Property::Protocol => vec![IPPROTO_TCP as u8],
+            Property::Protocol => vec![self.protocol()],
             Property::InputName => name(self.input),
             Property::OutputName => name(self.output),
             Property::InputIndex => index(self.input),
             Property::OutputIndex => index(self.output),
             Property::Network { offset, length } => known(&self.network_header(), offset, length)?,
-            Property::Transport { offset, length } => known(&self.tcp_header(), offset, length)?,
+            Property::Transport { offset, length } => known(&self.transport_header(), offset, length)?,
             Property::Uid => word(self.uid?),
             Property::Gid => word(self.gid?),
             Property::State => word(state),
@@ -113,6 +115,10 @@ impl Packet<'_> {
         })
     }
 
+    fn protocol(&self) -> u8 {
+        (if self.is_udp { IPPROTO_UDP } else { IPPROTO_TCP }) as u8
+    }
+
     /// A SYN has a TCP header of 40 bytes.
     fn length(&self) -> u16 {
         self.full_length.unwrap_or(if self.source.is_ipv6() { 80 } else { 60 })
@@ -123,25 +129,25 @@ impl Packet<'_> {
             IpAddr::V4(address) => address.octets().to_vec(),
             IpAddr::V6(address) => address.octets().to_vec(),
         };
-        let tcp = Some(IPPROTO_TCP as u8);
+        let protocol = Some(self.protocol());
         // Up to the addresses. IPv4 has no options, and has "don't fragment" set.
         let [high, low] = (self.length() - if self.source.is_ipv6() { 40 } else { 0 }).to_be_bytes().map(Some);
         let start: &[_] = match self.source.is_ipv6() {
-            true => &[None, None, None, None, high, low, tcp, None],
-            false => &[Some(0x45), None, high, low, None, None, Some(0x40), Some(0), None, tcp, None, None],
+            true => &[None, None, None, None, high, low, protocol, None],
+            false => &[Some(0x45), None, high, low, None, None, Some(0x40), Some(0), None, protocol, None, None],
         };
         let addresses = [self.source, self.destination].into_iter().flat_map(octets);
         start.iter().copied().chain(addresses.map(Some)).collect()
     }
 
-    fn tcp_header(&self) -> Vec<Option<u8>> {
+    fn transport_header(&self) -> Vec<Option<u8>> {
         let ports = [self.source, self.destination].into_iter().flat_map(|end| end.port().to_be_bytes());
         let flags = match (self.full_length, self.is_reply) {
             (Some(_), _) => ACK,
             (None, true) => SYN | ACK,
             (None, false) => SYN,
         };
-        ports.map(Some).chain([None; 9]).chain([Some(flags)]).collect()
+        ports.map(Some).chain([None; 9]).chain([(!self.is_udp).then_some(flags)]).collect()
     }
 }
 

@@ -20,6 +20,7 @@ impl Extension<'_> {
         let tests = match (self.name.as_str(), self.revision) {
             ("comment", _) => Some(Vec::new()),
             ("tcp", 0) => self.tcp(),
+            ("udp", 0) => self.udp(),
             ("multiport", 1) => self.multiport(),
             ("state", 0) => self.u32(0).map(|states| vec![any_bit(Property::State, states, false)]),
             ("conntrack", 2 | 3) => self.conntrack(),
@@ -66,6 +67,14 @@ impl Extension<'_> {
         tests.push(Test::equals(Property::TCP_FLAGS, &[mask], &[flags], inverted & 4 != 0));
         tests.extend((option != 0).then_some(Test::Unknown));
         Some(tests)
+    }
+
+    /// Two port ranges, and a bit to invert each.
+    fn udp(&self) -> Option<Vec<Test>> {
+        let [inverted] = self.bytes(8)?;
+        let ports =
+            |property, at, bit: u8| Some(ports(property, &[(self.u16(at)?, self.u16(at + 2)?)], inverted & bit != 0));
+        Some(vec![ports(Property::SOURCE_PORT, 0, 1)?, ports(Property::DESTINATION_PORT, 4, 2)?])
     }
 
     /// Which port, a count, 15 ports, for each whether it starts a range, and whether to invert.
