@@ -4,7 +4,7 @@ use std::io::Write;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::member::Member;
+use super::member::{Member, while_frozen};
 use super::traffic::{self, SWAPPABLE_RANGES, SWAPPABLE_TARGETS};
 use crate::{Connection, Damage, End, Lab, OpenVpn, Side, Signal, wait_for};
 
@@ -151,22 +151,8 @@ impl<'lab> Strike<'_, 'lab> {
         &variants[self.choice % variants.len()]
     }
 
-    /// The agent is frozen meanwhile. It would otherwise repair the table before most loads had sent a packet.
     fn damage_table(&self, damages: &[Damage]) -> Damage {
-        let (damage, Member { end, agent, .. }) = (self.pick(damages), &*self.victim);
-        while_frozen(
-            |signal| agent.signal(signal),
-            || {
-                let outcome = damage.inflict(end);
-                // A flush passes over a locked table, and reports no error.
-                let refused = self.locked && *damage != Damage::Nft("flush ruleset".into());
-                assert_eq!(outcome.succeeded(), !refused, "{damage:?}: {outcome:?}");
-                if !refused {
-                    sleep(self.pause);
-                }
-            },
-        );
-        damage.clone()
+        self.victim.damage_table(self.pick(damages), self.locked, self.pause)
     }
 
     fn reload_bad_settings(&self) {
@@ -221,8 +207,3 @@ impl<'lab> Strike<'_, 'lab> {
     }
 }
 
-fn while_frozen(send: impl Fn(Signal), work: impl FnOnce()) {
-    send(Signal::SIGSTOP);
-    work();
-    send(Signal::SIGCONT);
-}

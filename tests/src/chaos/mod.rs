@@ -8,6 +8,7 @@ mod fault;
 mod member;
 mod report;
 mod run;
+pub mod sites;
 mod strays;
 mod traffic;
 
@@ -54,30 +55,46 @@ impl Scenario {
     pub fn run(self, kinds: &[Fault], count: usize, seed: u64) -> Report {
         let builder = Lab::builder().networks(traffic::networks());
         let lab = if self.ha { builder.ha() } else { builder }.build();
-        let (mut run, mut random, mut deck) = (Run::start(&lab, self), Rng::with_seed(seed), Vec::new());
-        for number in 0..count {
-            // Each kind of fault is used once before any repeats, so that a short run has them all.
-            if deck.is_empty() {
-                deck.extend(kinds);
-                // A restart would hide a memory leak, so no agent is killed in the second half of the run.
-                if number > count / 2 && kinds.iter().any(|fault| *fault != Fault::KillAgent) {
-                    deck.retain(|fault| *fault != Fault::KillAgent);
-                }
-                random.shuffle(&mut deck);
-            }
-            run.step(number, deck.pop().expect("there is a kind of fault"), &mut random);
-        }
+        let mut run = Run::start(&lab, self);
+        deal(kinds, Fault::KillAgent, count, seed, |number, fault, random| run.step(number, fault, random));
         run.finish()
+    }
+}
+
+/// Calls `step` for `count` faults, in the order that `seed` chooses. `restart` is the kind that restarts an agent.
+fn deal<F: Copy + PartialEq>(kinds: &[F], restart: F, count: usize, seed: u64, mut step: impl FnMut(usize, F, &mut Rng)) {
+    let (mut random, mut deck) = (Rng::with_seed(seed), Vec::new());
+    for number in 0..count {
+        // Each kind of fault is used once before any repeats, so that a short run has them all.
+        if deck.is_empty() {
+            deck.extend(kinds);
+            // A restart would hide a memory leak, so no agent is killed in the second half of the run.
+            if number > count / 2 && kinds.iter().any(|fault| *fault != restart) {
+                deck.retain(|fault| *fault != restart);
+            }
+            random.shuffle(&mut deck);
+        }
+        step(number, deck.pop().expect("there is a kind of fault"), &mut random);
+    }
+}
+
+impl Protection {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Lock => "lock",
+            Self::Guard => "guard",
+            Self::Off => "off",
+        }
+    }
+
+    /// The value of `--lock-table`.
+    fn lock_mode(self) -> &'static str {
+        if self == Self::Lock { "auto" } else { self.name() }
     }
 }
 
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let protection = match self.protection {
-            Protection::Lock => "lock",
-            Protection::Guard => "guard",
-            Protection::Off => "off",
-        };
-        write!(f, "{protection}{}", if self.ha { "-ha" } else { "" })
+        write!(f, "{}{}", self.protection.name(), if self.ha { "-ha" } else { "" })
     }
 }

@@ -11,11 +11,6 @@ use super::traffic::{LongLived, TARGETS, Traffic};
 use super::{Fault, Protection, Report, Scenario};
 use crate::{Agents, Lab, Side, ip, kernel_can_lock_tables, wait_until};
 
-/// Room for the allocator's pools. Only anonymous memory is counted: pages of the binary come and go with the page cache.
-const MEMORY_SLACK_KIB: u64 = 4096;
-/// Room for a scrape or a probe socket that is open at the moment of counting.
-const DESCRIPTOR_SLACK: usize = 4;
-
 pub struct Run<'a> {
     lab: &'a Lab,
     scenario: Scenario,
@@ -31,12 +26,9 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn start(lab: &'a Lab, scenario: Scenario) -> Self {
-        let mode = match scenario.protection {
-            Protection::Lock => "auto",
-            Protection::Guard => "guard",
-            Protection::Off => "off",
-        };
+        let mode = scenario.protection.lock_mode();
         let Agents { seeds, shoots } = lab.start_agents_with(|agent| agent.config_file().set("lock-table", mode));
+        seeds.iter().chain(&shoots).for_each(|agent| agent.wait_for_peer("agree"));
         let members = lab.seeds().iter().chain(lab.shoots()).zip(seeds.into_iter().chain(shoots));
         Self {
             lab,
@@ -47,7 +39,7 @@ impl<'a> Run<'a> {
             traffic: Traffic::start(lab, scenario.ha),
             long_lived: LongLived::open(lab),
             port_is_forgotten: false,
-            report: Report::default(),
+            report: Report::new(),
         }
     }
 
@@ -81,12 +73,10 @@ impl<'a> Run<'a> {
             self.long_lived = LongLived::open(self.lab);
             self.port_is_forgotten = false;
         }
-        self.check_resources(&what);
+        self.members.iter().for_each(|member| self.report.add_growth(member.check_growth(&what)));
 
         self.report.tables_damaged += u64::from(fault.targets_the_table() && !self.locked);
-        let (count, time) = self.report.faults.entry(fault).or_default();
-        *count += 1;
-        *time += start.elapsed();
+        self.report.add_fault(fault, start.elapsed());
     }
 
     pub fn finish(self) -> Report {
@@ -139,15 +129,5 @@ impl<'a> Run<'a> {
         }
         let found = self.detector.collect(&at_ends);
         assert!(excused || found.is_empty(), "strays after {what}: {}\n{}", self.detector.strays, found.join("\n"));
-    }
-
-    fn check_resources(&mut self, what: &str) {
-        for member in &self.members {
-            let (memory, descriptors) = (member.memory_growth_kib(), member.descriptor_growth());
-            let (flat, name) = (memory <= MEMORY_SLACK_KIB && descriptors <= DESCRIPTOR_SLACK, member.end.name());
-            assert!(flat, "after {what}, {name} has grown by {memory} KiB and {descriptors} descriptors");
-            self.report.memory_growth_kib = self.report.memory_growth_kib.max(memory);
-            self.report.descriptor_growth = self.report.descriptor_growth.max(descriptors);
-        }
     }
 }

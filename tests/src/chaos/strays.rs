@@ -7,7 +7,7 @@ use super::traffic::{INTRUSION, TARGETS};
 use crate::{Capture, Captured, Lab, ip};
 
 /// How many strays a message shows.
-const EXAMPLES: usize = 8;
+pub const EXAMPLES: usize = 8;
 
 /// Packets that went where they must not.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -25,9 +25,9 @@ pub const INTRUSION: &str = "intrusion";
 /// A pod that the seed end would forward to.
 const SEED_POD: &str = "10.100.77.7";
 /// Between two attempts of one load. It is shorter than any fault, and long enough for six labs to share two cores.
-const PAUSE: Duration = Duration::from_millis(50);
+pub const PAUSE: Duration = Duration::from_millis(50);
 /// A connection costs five times the packets of a datagram and its answer.
-const TCP_PAUSE: Duration = Duration::from_millis(120);
+pub const TCP_PAUSE: Duration = Duration::from_millis(120);
 
 pub fn networks() -> Networks {
     Networks::new("10.100.0.0/16", "10.100.0.0/16", "", &SWAPPABLE_RANGES.join(","))
