@@ -206,4 +206,3 @@ impl<'lab> Strike<'_, 'lab> {
         );
     }
 }
-

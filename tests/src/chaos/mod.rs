@@ -62,7 +62,13 @@ impl Scenario {
 }
 
 /// Calls `step` for `count` faults, in the order that `seed` chooses. `restart` is the kind that restarts an agent.
-fn deal<F: Copy + PartialEq>(kinds: &[F], restart: F, count: usize, seed: u64, mut step: impl FnMut(usize, F, &mut Rng)) {
+fn deal<F: Copy + PartialEq>(
+    kinds: &[F],
+    restart: F,
+    count: usize,
+    seed: u64,
+    mut step: impl FnMut(usize, F, &mut Rng),
+) {
     let (mut random, mut deck) = (Rng::with_seed(seed), Vec::new());
     for number in 0..count {
         // Each kind of fault is used once before any repeats, so that a short run has them all.

@@ -37,4 +37,3 @@ fn healthy(builder: LabBuilder) -> (Lab, Agents) {
     agents.seeds.iter().for_each(Agent::wait_for_canaries);
     (lab, agents)
 }
-

@@ -60,7 +60,9 @@ impl<'a> Run<'a> {
         self.wait_for_convergence(&what);
         self.report.slowest_recovery = self.report.slowest_recovery.max(ended.elapsed());
 
-        let excused = self.scenario.protection == Protection::Off && fault.targets_the_table();
+        // The unprotected run is the negative control, and counts all that it sees.
+        let is_control = self.scenario.protection == Protection::Off;
+        let excused = is_control && (fault.targets_the_table() || fault.withdraws_an_alias());
         self.traffic.wait_for_intrusions();
         self.check_long_lived(&what, excused || fault == Fault::FlushConntrack);
         self.check_strays(&what, fault, excused);
@@ -105,7 +107,7 @@ impl<'a> Run<'a> {
 
     fn check_strays(&mut self, what: &str, fault: Fault, excused: bool) {
         let mut packets: Vec<_> = self.members.iter_mut().flat_map(|member| member.capture.take_all()).collect();
-        if fault.withdraws_an_alias() {
+        if fault.withdraws_an_alias() && !excused {
             let withdrawn = net(CHANGING_ALIASES);
             packets.retain(|packet| !withdrawn.contains(&packet.destination));
         }

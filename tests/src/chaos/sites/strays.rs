@@ -77,7 +77,8 @@ impl Detector {
         }
         let aliases = net(ALIASES);
         let is_alias = |address: &IpAddr| aliases.contains(address);
-        for packet in at_gateways.iter().filter(|packet| packet.outgoing && ["eth0", "wan0"].contains(&&*packet.device)) {
+        for packet in at_gateways.iter().filter(|packet| packet.outgoing && ["eth0", "wan0"].contains(&&*packet.device))
+        {
             if [packet.source, packet.destination].iter().any(is_alias) {
                 count(&mut self.strays.aliases, "an alias outside the tunnel", packet);
             }

@@ -116,13 +116,19 @@ impl Traffic {
         for flow in ALLOWED {
             let (dialer, alias, right) = (flow.dialer(lab).timeout(brief() / 2), flow.alias(lab), flow.greeting(lab));
             let payload = payload(&right.host, right.local);
-            let check = move |greeting| if greeting == right { Ok(greeting) } else { Err(io::Error::other(format!("{greeting:?}"))) };
+            let check = move |greeting| {
+                if greeting == right { Ok(greeting) } else { Err(io::Error::other(format!("{greeting:?}"))) }
+            };
             // Datagrams from one port are one flow, which outlives every change of the plan.
             let (socket, check_udp) = (dialer.udp(alias, ECHO_PORT).expect("opening a UDP socket"), check.clone());
-            allowed.push((flow, Load::of(PAUSE, move || Dialer::exchange(&socket, payload.as_bytes()).and_then(&check_udp))));
+            allowed.push((
+                flow,
+                Load::of(PAUSE, move || Dialer::exchange(&socket, payload.as_bytes()).and_then(&check_udp)),
+            ));
             allowed.push((flow, Load::of(TCP_PAUSE, move || dialer.ask(alias).and_then(&check))));
         }
-        let forbidden = FORBIDDEN.map(|flow| (flow.dialer(lab).timeout(Duration::from_millis(1)), flow.alias(lab), flow.port));
+        let forbidden =
+            FORBIDDEN.map(|flow| (flow.dialer(lab).timeout(Duration::from_millis(1)), flow.alias(lab), flow.port));
         Self { allowed, forbidden: Load::of(PAUSE, move || intrude(&forbidden)) }
     }
 
