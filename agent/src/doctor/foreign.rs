@@ -38,7 +38,7 @@ struct Harm<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Effect {
+pub enum Effect {
     Drops,
     Takes(Rewrite),
     ClearsMark,

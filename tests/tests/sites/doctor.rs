@@ -107,7 +107,7 @@ fn what_allow_forbids_comes_with_a_rule_that_permits_it() {
 fn each_fix_for_the_gateway_can_be_pasted() {
     let (lab, _agents) = hub_and(Vpn::OpenVpn, &[]);
     let noc = &lab["noc"];
-    let faults: [(&str, &str, &[&str]); 9] = [
+    let faults: [(&str, &str, &[&str]); 10] = [
         ("sysctl -w net.ipv4.ip_forward=0", "forwarding", &["net.ipv4.ip_forward is 0"]),
         ("sysctl -w net.ipv4.conf.lan0.forwarding=0", "forwarding", &["from lan0"]),
         ("ip route add 10.201.1.16/28 via 203.0.113.1", "routes", &["10.201.1.16/28 (acme) is routed over eth0"]),
@@ -127,6 +127,7 @@ fn each_fix_for_the_gateway_can_be_pasted() {
             "firewall",
             &["chain gate"],
         ),
+        ("iptables-nft -t mangle -A PREROUTING -i tun0 -j CONNMARK --set-mark 2", "firewall", &["conntrack mark"]),
         ("iptables-nft -t raw -A PREROUTING -i lan0 -j NOTRACK", "foreign-nat", &["out of conntrack"]),
         (
             "nft 'table ip early { chain out { type nat hook postrouting priority 50; oifname tun0 ip saddr 192.168.1.50 masquerade; }; }'",

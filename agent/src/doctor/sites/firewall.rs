@@ -7,15 +7,16 @@ use twinat_netlink::nft::HookPoint;
 use super::gateway::Gateway;
 use super::passages::{Basis, Passage};
 use crate::dataplane::firewall::{Firewalls, Rewrite, Visit};
+use crate::dataplane::rules::nat_priority;
 use crate::doctor::check::{Fault, Findings, Grade};
 use crate::doctor::exemption;
-use crate::doctor::foreign::{self, IN_DOUBT, UNREMARKABLE_PORT};
+use crate::doctor::foreign::{self, Effect, IN_DOUBT, UNREMARKABLE_PORT};
+use crate::intent::TUNNEL_MARK;
 
 /// What the model says that one rule does to a connection.
 struct Harm<'a> {
     rule: String,
-    /// `None` if it drops.
-    rewrite: Option<Rewrite>,
+    effect: Effect,
     is_sure: bool,
     visit: Visit<'a>,
 }
@@ -56,7 +57,7 @@ pub fn faults<'a>(gateway: &Gateway<'a>, firewalls: &'a Firewalls, passages: &[P
             // One example is enough for each rule and remedy.
             let remedy = harm.remedy(gateway, passage);
             if reported.insert((harm.rule.clone(), remedy.clone(), grade)) {
-                let list = if harm.rewrite.is_some() { &mut faults.nat } else { &mut faults.drops };
+                let list = if matches!(harm.effect, Effect::Takes(_)) { &mut faults.nat } else { &mut faults.drops };
                 list.push(Fault::new(grade, harm.describe(passage), remedy));
             }
         }
@@ -65,29 +66,46 @@ pub fn faults<'a>(gateway: &Gateway<'a>, firewalls: &'a Firewalls, passages: &[P
 }
 
 fn harms<'a>(gateway: &Gateway<'a>, firewalls: &'a Firewalls, passage: &Passage<'a>) -> Vec<Harm<'a>> {
-    let mut harms = Vec::new();
-    for visit in firewalls.follow(&passage.stages(gateway)) {
-        if let Some(rule) = visit.prediction.dropped {
-            harms.push(Harm { rule: rule.to_string(), rewrite: None, is_sure: visit.surely_drops(), visit });
-        }
-        let Some((rule, rewrite)) = visit.prediction.rewritten else { continue };
-        let leaves_the_site = passage.callee.host.id != gateway.id;
-        let is_harmful = match rewrite {
-            Rewrite::Untrack | Rewrite::Redirect => true,
-            // This site may hide its callers, and may pass a connection on to another of its hosts.
-            _ if visit.hook.point == HookPoint::Postrouting => leaves_the_site,
-            _ => leaves_the_site || visit.stage.translates(),
-        };
-        if is_harmful {
-            harms.push(Harm {
-                rule: rule.to_string(),
-                rewrite: Some(rewrite),
-                is_sure: !visit.prediction.passes,
-                visit,
-            });
-        }
-    }
-    harms
+    let visits = firewalls.follow(&passage.stages(gateway)).into_iter();
+    let (comes_from_afar, leaves_the_site) =
+        (passage.caller.host.id != gateway.id, passage.callee.host.id != gateway.id);
+    visits
+        .flat_map(|visit| [drop_in(visit), rewrite_in(visit, leaves_the_site), mark_in(visit, comes_from_afar)])
+        .flatten()
+        .collect()
+}
+
+fn drop_in(visit: Visit<'_>) -> Option<Harm<'_>> {
+    let rule = visit.prediction.dropped?.to_string();
+    Some(Harm { rule, effect: Effect::Drops, is_sure: visit.surely_drops(), visit })
+}
+
+/// The first NAT chain to translate a connection decides.
+fn rewrite_in(visit: Visit<'_>, leaves_the_site: bool) -> Option<Harm<'_>> {
+    let (rule, rewrite) = visit.prediction.rewritten?;
+    let is_first = visit.hook.priority <= nat_priority(visit.hook.point);
+    let is_harmful = match rewrite {
+        Rewrite::Untrack | Rewrite::Redirect => true,
+        // twinat settles every source, even one that it keeps. A site may hide its callers from its own hosts.
+        _ if matches!(visit.hook.point, HookPoint::Postrouting | HookPoint::Input) => is_first && leaves_the_site,
+        // A site may pass an admitted connection on to another of its hosts.
+        _ => is_first || leaves_the_site,
+    };
+    let is_sure = !visit.prediction.passes;
+    is_harmful.then(|| Harm { rule: rule.to_string(), effect: Effect::Takes(rewrite), is_sure, visit })
+}
+
+/// Only a connection with the tunnel mark crosses. What this site's callers send is marked anew after it is routed.
+fn mark_in(visit: Visit<'_>, comes_from_afar: bool) -> Option<Harm<'_>> {
+    let rule = visit.prediction.marked?.to_string();
+    let (before, after) = (visit.packet.marks.connection, visit.marks_after.connection);
+    let is_marked_anew = !comes_from_afar
+        && !visit.packet.is_reply
+        && visit.hook.point != HookPoint::Postrouting
+        && visit.hook.priority < 0;
+    let is_cleared = before.value & TUNNEL_MARK != 0 && after.value & TUNNEL_MARK == 0;
+    let is_sure = after.masked(TUNNEL_MARK).is_some();
+    (is_cleared && !is_marked_anew).then_some(Harm { rule, effect: Effect::ClearsMark, is_sure, visit })
 }
 
 impl Harm<'_> {
@@ -100,21 +118,22 @@ impl Harm<'_> {
             _ => format!("a connection from {caller} to {callee} ({protocol}/{})", passage.port),
         };
         let what = if self.visit.packet.is_reply { format!("the answer to {connection}") } else { connection };
-        let (verb, how) = match self.rewrite {
-            None => ("drop", ""),
-            Some(Rewrite::Untrack) => ("take", " out of conntrack, and so out of NAT"),
-            Some(Rewrite::Redirect) => ("redirect", " to this host"),
-            Some(_) => ("take", " with its own NAT"),
+        let (verb, object, how) = match self.effect {
+            Effect::Drops => ("drop", "", ""),
+            Effect::ClearsMark | Effect::SetsMark => ("change", "twinat's conntrack mark on ", ", which stops it"),
+            Effect::Takes(Rewrite::Untrack) => ("take", "", " out of conntrack, and so out of NAT"),
+            Effect::Takes(Rewrite::Redirect) => ("redirect", "", " to this host"),
+            Effect::Takes(_) => ("take", "", " with its own NAT"),
         };
         match self.is_sure && passage.basis != Basis::Approximate {
-            true => format!("{} {verb}s {what}{how}", self.rule),
-            false => format!("{} may {verb} {what}{how}{IN_DOUBT}", self.rule),
+            true => format!("{} {verb}s {object}{what}{how}", self.rule),
+            false => format!("{} may {verb} {object}{what}{how}{IN_DOUBT}", self.rule),
         }
     }
 
     fn remedy(&self, gateway: &Gateway<'_>, passage: &Passage<'_>) -> String {
         let intent = gateway.context.intent;
-        if passage.basis == Basis::Probe && self.rewrite.is_none() {
+        if passage.basis == Basis::Probe && self.effect == Effect::Drops {
             return exemption::for_canaries(intent, &self.visit);
         }
         // The chain may see the callee by its alias or by its real address.
