@@ -12,6 +12,7 @@ mod random;
 mod routing;
 mod target;
 
+use serde_json::Value;
 use twinat_lab::*;
 
 const NODE: &str = "10.250.9.1";
