@@ -29,16 +29,7 @@ impl RawSettings {
 
     /// Parses text in the config file's format. `name` stands for it in messages.
     pub fn from_text(name: &str, text: &str) -> Self {
-        let mut options = serde_saphyr::Options::default();
-        // `lock-table: off` is a word, not YAML 1.1's boolean.
-        options.strict_booleans = true;
-        options.with_snippet = false;
-        if let Some(budget) = &mut options.budget {
-            (budget.max_nodes, budget.max_events) = (MAX_YAML_NODES, 2 * MAX_YAML_NODES);
-            // Many sites may share one anchored list of networks or ports. The limits above still bound what that costs.
-            budget.enforce_alias_anchor_ratio = false;
-        }
-        let documents: Vec<Value> = match serde_saphyr::from_str_multiple_with_options(text, options) {
+        let documents: Vec<Value> = match serde_saphyr::from_str_multiple_with_options(text, yaml_options()) {
             Ok(documents) => documents,
             Err(error) => {
                 let cause = lookalike(text).unwrap_or_else(|| format!("it is not valid YAML or JSON: {error}"));
@@ -111,6 +102,19 @@ impl RawSettings {
     }
 }
 
+fn yaml_options() -> serde_saphyr::Options {
+    let mut options = serde_saphyr::Options::default();
+    // `lock-table: off` is a word, not YAML 1.1's boolean.
+    options.strict_booleans = true;
+    options.with_snippet = false;
+    if let Some(budget) = &mut options.budget {
+        (budget.max_nodes, budget.max_events) = (MAX_YAML_NODES, 2 * MAX_YAML_NODES);
+        // Many sites may share one anchored list of networks or ports. The limits above still bound what that costs.
+        budget.enforce_alias_anchor_ratio = false;
+    }
+    options
+}
+
 fn words(key: Key, value: Value) -> Option<Vec<String>> {
     match value {
         Value::Array(items) if key.spec().shape == Shape::List => items.into_iter().map(scalar).collect(),
@@ -133,8 +137,13 @@ pub(super) fn scalar(value: Value) -> Option<String> {
 
 /// A word as YAML. A JSON string is a YAML string too, and is never taken for a number, an alias or a flow sequence.
 pub(super) fn quoted(word: &str) -> String {
-    let is_special = ["null", "nan", "inf", "infinity", "-"].iter().any(|special| word.eq_ignore_ascii_case(special));
-    match !is_special && word.chars().all(|c| c.is_ascii_alphanumeric() || "-./=".contains(c)) {
+    let is_safe = word.chars().all(|c| c.is_ascii_alphanumeric() || "-./=".contains(c));
+    // YAML gives some such words a meaning of their own, as `null`, `1e3` and `0x10`. Ranges never are among them.
+    let reads_back = || {
+        let read = serde_saphyr::from_str_with_options(word, yaml_options());
+        read.ok().and_then(scalar).is_some_and(|text| text == word)
+    };
+    match is_safe && (word.contains('/') || reads_back()) {
         true => word.into(),
         false => Value::from(word).to_string(),
     }

@@ -2,6 +2,7 @@
 
 mod formats;
 mod refusals;
+mod sites;
 mod sources;
 
 use std::process::Command;

@@ -3,6 +3,7 @@
 mod addresses;
 mod captures;
 mod files;
+mod sites;
 mod text;
 
 use std::io::{self, Read, Seek, Write};
