@@ -1,5 +1,7 @@
 //! Tracked flows: from before the start, in great numbers, and with unusual packets.
 
+use std::io::{BufRead, BufReader};
+use std::net::TcpStream;
 use std::thread;
 
 use twinat_lab::sites::*;
@@ -68,17 +70,18 @@ fn among_a_hundred_thousand_flows_only_the_withdrawn_ones_go() {
 fn ten_thousand_connections_share_one_masquerade_address() {
     let lab = offices(Vpn::WireGuard).site(Site::masquerade("west", "10.202.1.0/24")).build();
     let _agents = lab.start_agents();
+    let dial_fifty_times = || {
+        for _ in 0..50 {
+            let stream = TcpStream::connect_timeout(&socket_address("10.202.1.20", ECHO_PORT), patience()).unwrap();
+            stream.set_read_timeout(Some(patience())).unwrap();
+            let greeting = BufReader::new(stream).lines().next().unwrap().unwrap();
+            assert_eq!(greeting, "west-20 192.168.1.20 192.168.1.1");
+        }
+    };
     thread::scope(|scope| {
         for caller in [20, 50].repeat(100) {
-            let client = lab["east"].host(caller).client();
-            scope.spawn(move || {
-                for _ in 0..50 {
-                    assert_eq!(
-                        client.ask("10.202.1.20").unwrap(),
-                        Greeting::new("west-20", "192.168.1.20", "192.168.1.1")
-                    );
-                }
-            });
+            let host = lab["east"].host(caller);
+            scope.spawn(move || host.enter(dial_fifty_times));
         }
     });
 }
