@@ -5,6 +5,7 @@ pub mod cli;
 pub mod config;
 mod daemon;
 mod dataplane;
+pub mod dns;
 mod doctor;
 mod fetch;
 pub mod input;

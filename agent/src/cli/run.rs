@@ -14,6 +14,7 @@ use crate::config::{LogFormat, RawSettings, SettingsArgs};
 use crate::daemon::watch::ConfigFile;
 use crate::daemon::{self, Agent, Observer, essential, http, metrics};
 use crate::dataplane::Claim;
+use crate::dns::Forwarder;
 use crate::input::BadInput;
 use crate::profile::Config;
 use crate::stderr;
@@ -98,8 +99,11 @@ async fn keep(claim: Claim, config: Config, args: &SettingsArgs, mut file: Optio
         file.watch();
     }
 
+    let mut forwarder = Forwarder::default();
     loop {
-        tell_systemd(&observer.snapshot().faults);
+        let snapshot = observer.snapshot();
+        forwarder.follow(&snapshot.config.intent);
+        tell_systemd(&snapshot.faults);
         tokio::select! {
             Err(error) = &mut server => return Err(error.into()),
             alive = observer.changed() => if !alive {
