@@ -19,7 +19,9 @@
 mod changes;
 pub mod chart;
 mod comparison;
+pub mod forwarding;
 mod group;
+pub mod idle;
 mod measure;
 mod row;
 pub mod workload;

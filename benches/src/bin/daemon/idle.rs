@@ -1,19 +1,14 @@
 //! What agents use while no packet needs them.
 
-use std::fs::File;
 use std::io::Write;
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use nix::time::ClockId;
-use nix::unistd::Pid;
+use twinat_bench::idle::{IDLE_TIME, cpu_percent, cpu_time, drop_the_binary_from_the_page_cache};
 use twinat_bench::{Figure, Group, Row, Target, Unit};
-use twinat_lab::{Agent, Bare, Lab, twinat_binary};
+use twinat_lab::{Bare, Lab};
 
-/// Long enough to include each agent's periodic comparison of all its rules and routes with the kernel's.
-const IDLE_TIME: Duration = Duration::from_secs(30);
 const CHANGES: u32 = 1000;
 const BETWEEN_CHANGES: Duration = Duration::from_millis(10);
 
@@ -37,13 +32,6 @@ pub fn usage(group: &mut Group) {
     let memory = agents.map(|(name, agent)| (name, agent.memory_kib("VmRSS") as f64 / 1024.0));
     group.add_row(worst_of("Idle: resident memory", "MiB", 10.0, memory.into()));
     agents.iter().for_each(|(_, agent)| agent.wait_for_peer("agree"));
-}
-
-/// The kernel caches a file that was just written in pieces of up to 2 MiB, and counts each whole once a byte of it has run.
-fn drop_the_binary_from_the_page_cache() {
-    let binary = File::open(twinat_binary()).expect("open the binary");
-    binary.sync_all().expect("write the binary to disk");
-    posix_fadvise(&binary, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).expect("drop the binary's pages");
 }
 
 /// Another program rewrites a chain in a table of its own.
@@ -76,14 +64,4 @@ fn worst_of(work: &str, unit: &str, limit: f64, mut figures: Vec<(&str, f64)>) -
     figures.sort_by(|a, b| b.1.total_cmp(&a.1));
     let mut figures: Vec<_> = figures.into_iter().map(|(name, figure)| Figure::of(name, vec![figure])).collect();
     Row::alone(work, Unit::cost(unit), Target::Limit(limit), figures.remove(0), figures)
-}
-
-fn cpu_percent(agent: &Agent, before: Duration, since: Instant) -> f64 {
-    (cpu_time(agent) - before).as_secs_f64() / since.elapsed().as_secs_f64() * 100.0
-}
-
-/// The CPU time of the whole process, including threads that have ended.
-fn cpu_time(agent: &Agent) -> Duration {
-    let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(agent.pid().cast_signed()));
-    clock.and_then(ClockId::now).expect("read the agent's CPU clock").into()
 }

@@ -13,11 +13,12 @@ use etherparse::{Ipv4Header, TcpHeader};
 use fastrand::Rng;
 use nix::libc::EINPROGRESS;
 use socket2::{Domain, Socket, Type};
+use twinat_bench::forwarding::{BATCHES, FLOWS, end_between_tuns, make_syn, nanos_each};
 use twinat_bench::thread_cpu_time;
 use twinat_bench::workload::random_address;
 use twinat_lab::{Agent, Mapping, Netns, Networks, Side, Tun, packet};
 
-use crate::router::{BATCHES, Costs, DATA, FLOWS, end_between_tuns, make_syn, nanos_each};
+use crate::router::{Costs, DATA};
 use crate::variant::Variant;
 
 const OWN_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 100, 23, 42));
