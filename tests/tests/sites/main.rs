@@ -4,6 +4,7 @@ mod coexist;
 mod commands;
 mod common;
 mod conntrack;
+mod dns;
 mod doctor;
 mod lab;
 mod leaks;
