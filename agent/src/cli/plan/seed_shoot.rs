@@ -7,8 +7,9 @@ use ipnet::IpNet;
 use nat_core::{Class, Plan, Side, Topology};
 use twinat_netlink::nft::DevicePattern;
 
+use super::args::{Args, Format};
 use super::openvpn::{DISABLE_DCO, iroute, max_routes};
-use super::{Args, Format, warn};
+use super::warnings::warn;
 use crate::cli::output::{print_json, stdout, table};
 use crate::config::{Key, Origin, Planned, RawSettings};
 use crate::dataplane::rules;

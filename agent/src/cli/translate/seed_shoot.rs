@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use nat_core::{Alias, Class, Real, Side, Translator};
 use serde::Serialize;
 
-use super::{Query, cell};
+use super::query::{Query, cell};
 use crate::cli::output::{self, Format};
 
 /// One meaning of an address. An address with no mapping has one row with only `input`.

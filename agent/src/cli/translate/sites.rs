@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use nat_core::{Site, SiteId, SiteName, SiteNetwork, SitePlan};
 use serde::Serialize;
 
-use super::{Query, cell};
+use super::query::{Query, cell};
 use crate::cli::output::{self, Format};
 use crate::input::BadInput;
 use crate::text::few;

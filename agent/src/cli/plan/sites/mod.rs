@@ -4,14 +4,15 @@ mod client_config_dir;
 mod openvpn;
 mod report;
 mod routes;
+mod selection;
 mod wireguard;
 
 use std::io::Write;
 
-use ipnet::IpNet;
 use nat_core::{SiteId, SitePlan};
 
-use super::{Args, Format, warn};
+use super::args::{Args, Format};
+use super::warnings::warn;
 use crate::cli::output::{print_json, stdout};
 use crate::config::{Key, PlannedSites, RawSettings};
 use crate::dataplane::rules;
@@ -67,14 +68,4 @@ fn nft(plan: &SitePlan, site: SiteId, raw: RawSettings) -> Result<String, BadInp
         return Err(BadInput::new(fault));
     }
     Ok(rules::desired(&Config::new(raw)?.intent, &rules::RuleInputs::default()).to_string())
-}
-
-/// The networks of some sites, as the other sites know them.
-fn in_tunnel(plan: &SitePlan, sites: impl IntoIterator<Item = SiteId>) -> Vec<IpNet> {
-    sites.into_iter().flat_map(|site| &plan.site(site).networks).map(|network| network.in_tunnel()).collect()
-}
-
-/// Every site but one.
-fn other_sites(plan: &SitePlan, site: SiteId) -> impl Iterator<Item = SiteId> {
-    (0..plan.sites().len()).map(SiteId).filter(move |&other| other != site)
 }

@@ -7,7 +7,8 @@ use std::path::Path;
 use ipnet::IpNet;
 use nat_core::{SiteId, SiteName, SitePlan};
 
-use super::{client_config_dir, in_tunnel, other_sites};
+use super::client_config_dir;
+use super::selection::{in_tunnel, other_sites};
 use crate::cli::plan::openvpn::{DISABLE_DCO, iroute, max_routes};
 use crate::input::BadInput;
 use crate::text::needs_escape;

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use nat_core::{SiteId, SitePlan};
 
-use super::in_tunnel;
+use super::selection::in_tunnel;
 
 /// Shell commands for a Linux router. Neighbouring networks are joined, since a router may be set up by hand.
 pub fn for_lan(plan: &SitePlan, id: SiteId) -> String {

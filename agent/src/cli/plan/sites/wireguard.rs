@@ -5,7 +5,7 @@ use std::fmt::Write;
 use ipnet::IpNet;
 use nat_core::{Site, SiteId, SitePlan};
 
-use super::{in_tunnel, other_sites};
+use super::selection::{in_tunnel, other_sites};
 use crate::input::BadInput;
 
 pub fn allowed_ips(plan: &SitePlan, id: SiteId) -> Result<String, BadInput> {
