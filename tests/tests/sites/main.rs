@@ -6,6 +6,7 @@ mod common;
 mod conntrack;
 mod dns;
 mod doctor;
+mod health;
 mod lab;
 mod leaks;
 mod lifecycle;
