@@ -12,6 +12,7 @@ mod leaks;
 mod lifecycle;
 mod mtu;
 mod policy;
+mod random_files;
 mod reach;
 mod reload;
 mod topologies;
