@@ -17,6 +17,10 @@ pub enum Error {
         "this kernel cannot guard a table (that takes the owner flag of Linux 5.12); use --lock-table auto, which repairs instead"
     )]
     CannotGuard,
+    #[error(
+        "this kernel lets no user namespace rewrite packets, which this gateway must do for sites with no agent, for transit, or for a network with no alias; run it on the host, or in a privileged container"
+    )]
+    CannotRewrite,
     #[error("a twinat agent is running in this network namespace; stop it first")]
     AgentRunning,
 }
@@ -32,7 +36,7 @@ impl Error {
         match self {
             Error::Netlink(error) => error.is_permanent(),
             Error::LockedByOther(_) => false,
-            Error::CannotLock | Error::CannotGuard | Error::AgentRunning => true,
+            Error::CannotLock | Error::CannotGuard | Error::CannotRewrite | Error::AgentRunning => true,
         }
     }
 

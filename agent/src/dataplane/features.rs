@@ -52,6 +52,12 @@ pub fn can_guard(nftables: &mut Nftables) -> Result<bool, Error> {
     Ok(nftables.accepts(&empty_table(), Ownership::Owned)?)
 }
 
+/// Whether the kernel takes rules from this process, but none that write into a packet. That is so in a user namespace.
+pub fn forbids_rewriting(nftables: &mut Nftables) -> bool {
+    let mut accepts = |step| nftables.accepts(&table_with(ChainKind::Filter, step), Ownership::Shared).is_ok();
+    accepts(Step::Accept) && !accepts(Step::Rewrite(Field::Source, ipnet::Ipv4Net::default()))
+}
+
 fn empty_table() -> Table {
     Table::empty(name("twinat-probe"))
 }

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
+use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use nat_core::SiteId;
 use tracing::warn;
-use twinat_netlink::nft::{Nftables, Ownership, RepairMode, SetName, Table, TableName};
+use twinat_netlink::nft::{Nftables, Ownership, RepairMode, SetName, Step, Table, TableName};
 use twinat_netlink::{self as netlink, Difference};
 
 use super::error::Error;
@@ -169,6 +170,13 @@ impl TableClient {
         // Features are probed only after a failure, since each probe waits for an RCU grace period.
         let unsupported = match self.sync_with(table, protection, mode) {
             Err(error @ netlink::Error::Unsupported { .. }) => error,
+            Err(netlink::Error::Failed { cause, .. })
+                if cause.kind() == ErrorKind::PermissionDenied
+                    && rewrites(table)
+                    && features::forbids_rewriting(&mut self.nftables) =>
+            {
+                return Err(Error::CannotRewrite);
+            }
             result => return Ok(result?),
         };
         let (next_best, error) = match protection {
@@ -271,4 +279,9 @@ impl TableClient {
         }
         Ok(())
     }
+}
+
+fn rewrites(table: &Table) -> bool {
+    let mut steps = table.chains.iter().flat_map(|chain| &chain.rules).flat_map(|rule| &rule.0);
+    steps.any(|step| matches!(step, Step::Rewrite(..) | Step::RewriteQuote(..)))
 }

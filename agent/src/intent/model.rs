@@ -232,9 +232,9 @@ impl Intent {
     pub fn forwarded_versions(&self) -> impl Iterator<Item = IpVersion> + '_ {
         let is_forwarded = |&version: &IpVersion| {
             let is_wanted = || self.may_enable_forwarding && self.callees().any(|site| site.has_version(version));
-            let is_the_hub = self.mutual().is_some_and(|mutual| mutual.plan.hub() == Some(self.local));
+            let has_transit = self.mutual().is_some_and(|mutual| mutual.has_transit(self.local));
             let is_in_transit =
-                is_the_hub && self.sites.iter().filter(|site| site.has_version(version)).nth(1).is_some();
+                has_transit && self.sites.iter().filter(|site| site.has_version(version)).nth(1).is_some();
             self.local().has_version(version) && (!self.is_outbound() || is_wanted()) || is_in_transit
         };
         IpVersion::ALL.into_iter().filter(is_forwarded)

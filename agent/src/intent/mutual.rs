@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use nat_core::{Site, SiteId, SitePlan};
 use twinat_netlink::nft::DevicePattern;
 
@@ -22,6 +23,13 @@ pub struct Mutual {
 }
 
 impl Mutual {
+    /// Whether `local` is the hub, and passes connections from one site to another.
+    pub fn has_transit(&self, local: SiteId) -> bool {
+        let is_far = |net: &IpNet| self.plan.locate(net.addr()).is_some_and(|(site, _)| site != local);
+        self.plan.hub() == Some(local)
+            && self.plan.permits().iter().any(|permit| permit.from.iter().any(is_far) && permit.to.iter().any(is_far))
+    }
+
     /// Every site but `local`.
     pub fn other_sites(&self, local: SiteId) -> impl Iterator<Item = (SiteId, &Site)> {
         let sites = self.plan.sites().iter().enumerate().map(|(position, site)| (SiteId(position), site));

@@ -178,6 +178,16 @@ impl<'a> Program<'a> {
             Step::Translate(field, ref map) => {
                 self.address(field, IpVersion::V4).lookup(map, Some(REGISTER), 0).netmap(field)
             }
+            Step::TranslateTo(field, prefix) => {
+                let last = [
+                    (NFTNL_EXPR_IMM_DREG, U32(SECOND_WORD)),
+                    (NFTNL_EXPR_IMM_DATA, Bytes(prefix.broadcast().octets().into())),
+                ];
+                self.family(IpVersion::V4)
+                    .immediate(prefix.network().octets().into())
+                    .push(c"immediate", last)
+                    .netmap(field)
+            }
             Step::SetSource(address) => self.set_address(Field::Source, address.into()),
             Step::SetDestination(address) => self.set_address(Field::Destination, address),
             Step::KeepSource(version) => self.address(Field::Source, version).nat(Field::Source, version),

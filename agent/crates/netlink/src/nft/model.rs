@@ -121,6 +121,8 @@ pub enum Step {
     /// Swaps the IPv4 address's prefix for the one that the map gives, and ends the chain. If the map has no entry
     /// for the address, the next rule runs.
     Translate(Field, SetName),
+    /// The same with one prefix for every IPv4 address.
+    TranslateTo(Field, Ipv4Net),
     /// Translates the IPv4 source to this address, and ends the chain.
     SetSource(Ipv4Addr),
     /// Translates the destination to this address, and ends the chain. It passes over packets of the other IP version.

@@ -146,6 +146,8 @@ impl Display for Step {
             Step::Count(counter) => write!(f, "counter name \"{counter}\""),
             Step::Translate(Field::Source, map) => write!(f, "snat ip prefix to ip saddr map @{map}"),
             Step::Translate(Field::Destination, map) => write!(f, "dnat ip prefix to ip daddr map @{map}"),
+            Step::TranslateTo(Field::Source, prefix) => write!(f, "snat ip prefix to {prefix}"),
+            Step::TranslateTo(Field::Destination, prefix) => write!(f, "dnat ip prefix to {prefix}"),
             Step::SetSource(address) => write!(f, "snat ip to {address}"),
             Step::SetDestination(address) => write!(f, "dnat {} to {address}", ip(IpVersion::of(*address))),
             Step::KeepSource(version) => write!(f, "snat {0} to {0} saddr", ip(*version)),

@@ -3,12 +3,14 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
-use twinat_netlink::nft::{CtState, DevicePattern, Field, Sender, Step, TcpFlags, Transport};
+use twinat_netlink::nft::{CtState, DevicePattern, Field, Sender, Step, TcpFlags, Transport, WordTest};
 
+use super::parts::{main_networks, own_site, spare_the_links_own_traffic};
+use super::policy;
 use super::sets::{SiteSet, to_alias, to_real, versions};
-use super::{own_site, policy, spare_the_links_own_traffic};
 use crate::dataplane::rules::builder::{Builder, TCP, drop_as, goto, in_set, jump, prohibit_as, rare_flags, reset_as};
 use crate::dataplane::rules::names::ChainId;
 use crate::dataplane::rules::replies::NEIGHBOUR_DISCOVERY;
@@ -31,7 +33,8 @@ fn admit_from_tunnels(table: &mut Builder<'_>, mutual: &Mutual) {
     let chain = ChainId::TunnelDnat;
     select_site_traffic(table, mutual, ChainId::NatPrerouting, (InputDevice, Source), chain);
     table.add(chain, [SetMark(TUNNEL_MARK)]);
-    table.add(chain, [probe_port(mutual, Destination), jump(ChainId::Probe)]);
+    let cheap_test = Word(WordTest::for_destination_port(mutual.probing.port));
+    table.add(chain, [cheap_test, probe_port(mutual, Destination), jump(ChainId::Probe)]);
     hand_probes_to_the_agent(table, mutual);
     for field in [Source, Destination] {
         // A silent drop: the SYN that is sent again may find the alias usable.
@@ -43,6 +46,11 @@ fn admit_from_tunnels(table: &mut Builder<'_>, mutual: &Mutual) {
     policy::add_inbound(table, mutual, chain, goto(ChainId::Admitted));
     table.add(chain, [drop_as(NotAllowed)]);
 
+    for network in main_networks(table, mutual) {
+        if let (IpNet::V4(real), Some(alias)) = (network.real, network.alias) {
+            table.add(ChainId::Admitted, [Within(Destination, alias.into()), TranslateTo(Destination, real)]);
+        }
+    }
     table.add(ChainId::Admitted, [Translate(Destination, to_real())]);
     table.add(ChainId::Admitted, [Accept]);
 }
@@ -60,8 +68,10 @@ fn hand_probes_to_the_agent(table: &mut Builder<'_>, mutual: &Mutual) {
 /// After a timeout or a flush, conntrack picks a connection up in the middle. It may go on, unless its alias may have
 /// stood for another host when it began.
 fn reset_pickups(table: &mut Builder<'_>, chain: ChainId, field: Field) {
-    let reset = [in_set(table.intent, field, SetId::Moved), reset_as(Untracked)];
-    table.add(chain, rare_flags(TcpFlags::NotBareSyn).chain(reset));
+    if !table.inputs.moved.is_empty() {
+        let reset = [in_set(table.intent, field, SetId::Moved), reset_as(Untracked)];
+        table.add(chain, rare_flags(TcpFlags::NotBareSyn).chain(reset));
+    }
 }
 
 /// These rules meet every packet, so they exist only for as long as they are needed.
@@ -135,6 +145,11 @@ fn translate_sources(table: &mut Builder<'_>, mutual: &Mutual) {
     }
     if let Some(address) = site.agent_address() {
         table.add(ChainId::TunnelSnat, [SentBy(Sender::Mark(AGENT_MARK)), FromThisHost, SetSource(address)]);
+    }
+    for network in main_networks(table, mutual) {
+        if let (IpNet::V4(real), Some(alias)) = (network.real, network.alias) {
+            table.add(ChainId::TunnelSnat, [Within(Source, real.into()), TranslateTo(Source, alias)]);
+        }
     }
     table.add(ChainId::TunnelSnat, [Translate(Source, to_alias())]);
     for chain in [ChainId::NatPostrouting, ChainId::TunnelSnat] {

@@ -12,7 +12,7 @@ use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{Step, WordTest};
 
-use super::ICMP4_ERRORS;
+use super::parts::ICMP4_ERRORS;
 use crate::dataplane::rules::builder::{Builder, jump};
 use crate::dataplane::rules::names::ChainId;
 use crate::intent::{AddressSet, Mutual};

@@ -15,7 +15,7 @@ use twinat_netlink::nft::{
     Chain, ChainName, Element, Field, IpVersion, MapValue, Rule, SetKind, SetName, Step, Transport,
 };
 
-use super::own_site;
+use super::parts::{MAX_INLINE, own_site};
 use super::sets::{sorted_set, versioned, versions};
 use crate::dataplane::rules::builder::Builder;
 use crate::dataplane::rules::names::{ChainId, name};
@@ -23,8 +23,6 @@ use crate::intent::{AddressSet, Mutual};
 
 /// A permit that names more far networks than this, as `*` does, is tested for every connection.
 const MAX_MAPPED_NETWORKS: usize = 32;
-/// More rules than this, or more intervals, get a chain or a set of their own.
-const MAX_INLINE: usize = 2;
 
 /// For a connection from a tunnel. Only the hub passes one on to another site.
 pub(super) fn add_inbound(table: &mut Builder<'_>, mutual: &Mutual, chain: ChainId, verdict: Step) {

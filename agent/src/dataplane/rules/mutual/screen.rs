@@ -6,8 +6,9 @@ use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{DevicePattern, IpVersion};
 
+use super::agentless;
+use super::parts::{main_networks, own_site, spare_the_links_own_traffic};
 use super::sets::{Direction, SiteSet, versions};
-use super::{agentless, own_site, spare_the_links_own_traffic};
 use crate::dataplane::rules::builder::{Builder, drop_as, goto, in_set};
 use crate::dataplane::rules::names::ChainId;
 use crate::dataplane::rules::replies::ICMP_ERRORS;
@@ -34,6 +35,9 @@ pub(super) fn add_rules(table: &mut Builder<'_>, mutual: &Mutual) {
     }
     judge_strangers(table, mutual);
 
+    for network in main_networks(table, mutual) {
+        table.add(ChainId::Screen, [Within(Source, network.real.into()), Accept]);
+    }
     // The resets that these rules send to this host's own sockets come from an alias.
     table.add(ChainId::Screen, [InputDevice(DevicePattern::loopback()), Accept]);
     for &version in versions {

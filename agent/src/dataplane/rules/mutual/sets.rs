@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use nat_core::{SiteId, SiteNetwork};
 use twinat_netlink::nft::{Element, Field, IpVersion, Set, SetKind, SetName, Step};
 
-use super::own_site;
+use super::parts::own_site;
 use crate::dataplane::rules::builder::Builder;
 use crate::dataplane::rules::names::name;
 use crate::intent::{Intent, Mutual};
