@@ -12,7 +12,7 @@ use nix::libc::{IPPROTO_ICMP, IPPROTO_ICMPV6};
 use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
 use twinat_netlink::nft::{
-    Chain, ChainName, Element, Field, IpVersion, MapValue, Rule, SetKind, SetName, Step, Transport,
+    Chain, ChainName, Element, Field, IpVersion, MapValue, Rule, SetKind, SetName, Step, Transport, WordTest,
 };
 
 use super::parts::{MAX_INLINE, own_site};
@@ -120,7 +120,7 @@ impl<'a, 'table> Compiler<'a, 'table> {
                 continue;
             }
             for (net, (_, network)) in far_nets {
-                let test = (net != network.in_tunnel()).then(|| Within(self.far, net.into()));
+                let test = (net != network.in_tunnel()).then(|| part_test(self.far, net, network.in_tunnel()));
                 self.by_far_network.entry(network.in_tunnel()).or_default().extend(after(test));
             }
         }
@@ -190,6 +190,18 @@ impl<'a, 'table> Compiler<'a, 'table> {
             self.table.add(chain, [JumpBy(self.far, version, map)]);
         }
         self.table.chain(chain).extend(self.for_all);
+    }
+}
+
+/// Tests for a part of a network in which the address is known to lie. In IPv4 it leaves the network's own bits out, so
+/// that it is the same for every site.
+fn part_test(field: Field, part: IpNet, network: IpNet) -> Step {
+    match (WordTest::for_addresses(field, part.into()), network) {
+        (Some(test), IpNet::V4(network)) => {
+            let host_bits = network.hostmask().to_bits();
+            Word(WordTest { mask: test.mask & host_bits, value: test.value & host_bits, ..test })
+        }
+        _ => Within(field, part.into()),
     }
 }
 
