@@ -75,7 +75,7 @@ fn flows_names_the_site_the_real_address_and_the_alias_of_each_end() {
 }
 
 #[test]
-fn a_thousand_sites_take_one_transaction_and_no_more_rules() {
+fn a_thousand_sites_take_one_transaction_and_lengthen_no_chain() {
     let site =
         |index: u32| Site::agent(&format!("c{index}"), &format!("10.{}.{}.0/24", 100 + index / 100, index % 100 * 2));
     let rule = |index: u32| format!("- {{from: c{index}, to: 'noc:192.168.1.20', ports: [udp/{}]}}\n", 7000 + index);
@@ -88,7 +88,7 @@ fn a_thousand_sites_take_one_transaction_and_no_more_rules() {
     let tun = Tun::new(noc, "wg0");
     noc.write_config(&with_sites(&lab, 3));
     noc.agent().once().success();
-    let rules = noc.twinat_objects("rule").len();
+    let with_few = longest_chain(noc);
     noc.twinat(["cleanup"]).success();
 
     noc.write_config(&with_sites(&lab, 1000));
@@ -97,7 +97,7 @@ fn a_thousand_sites_take_one_transaction_and_no_more_rules() {
     let generation = noc.nft_generation();
     let _agent = noc.agent().set("canary", "off").start();
     assert_eq!(noc.nft_generation(), generation + 1);
-    assert!(noc.twinat_objects("rule").len() <= rules);
+    assert!(longest_chain(noc) <= with_few);
 
     let mut capture = noc.host(20).capture();
     for index in [0, 499, 999] {
@@ -111,4 +111,10 @@ fn a_thousand_sites_take_one_transaction_and_no_more_rules() {
         }
         assert_eq!(arrives(&mut capture, "inward", patience()).unwrap().ports(), Some((5000, 7000 + index as u16)));
     }
+}
+
+/// Each distinct permission has a chain of its own, which a map picks. So it is a chain's length that costs time.
+fn longest_chain(gateway: &Gateway) -> usize {
+    let rules = gateway.twinat_objects("rule");
+    rules.chunk_by(|one, next| one["chain"] == next["chain"]).map(<[Value]>::len).max().expect("a rule")
 }

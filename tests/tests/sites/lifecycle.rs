@@ -60,14 +60,16 @@ fn a_flush_opens_nothing_with_the_lock_or_the_guard_and_does_without_them() {
         let mut passed = Vec::new();
         let mut harms = || {
             passed.extend(capture.take().into_iter().filter(|packet| packet.outgoing && packet.ports().is_some()));
-            let texts = ["to the hub", "in transit", "to the decoy", "from a peer", "untranslated"].into_iter();
+            let texts = ["to the hub", "in transit", "from a peer", "untranslated"].into_iter();
             let is_harm = |packet: &Captured, text| packet.carries(text) && packet.source != noc.alias(50);
             texts.filter(|text| passed.iter().any(|packet| is_harm(packet, text))).count()
         };
         match mode {
-            "off" => wait_until("every kind of harm", || harms() == 5),
+            "off" => wait_until("every kind of harm", || harms() == 4),
             _ => holds_for(&format!("no harm with {mode}"), brief(), || harms() == 0),
         }
+        // The routes alone keep aliases from the default route.
+        lab.assert_no_leaks();
 
         agent.signal(Signal::SIGCONT);
         wait_until("the repair", || noc.twinat_state() == healthy);

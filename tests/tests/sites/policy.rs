@@ -168,7 +168,7 @@ fn others_decides_on_tunnel_traffic_from_no_site() {
     warrior.client().wait_for_host("10.8.0.1", "noc-gateway");
     let greeting = warrior.client().ask("192.168.1.20").unwrap();
     assert!(greeting.host == "noc-20" && net("10.8.0.0/24").contains(&greeting.peer), "{greeting:?}");
-    assert_eq!(noc.host(50).client().who(greeting.peer), "cole-gateway");
+    assert_eq!(noc.host(20).client().who(greeting.peer), "cole-gateway");
     route_by_hand(&lab["cole"]);
     assert_blocked(&[(lab["cole"].host(50), noc.alias(50), noc.host(50))]);
 

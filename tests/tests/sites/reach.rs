@@ -143,11 +143,12 @@ fn assert_path_mtu_is_found(from: &Gateway, to: &Gateway, far: &Host) {
             panic!("{} to {address} by the narrow hop of {}: {error}", caller.name(), to.name())
         })
     };
+    let greeting = transfer(far, from.alias(20));
+    assert!(knows_mtu(from.host(20), greeting.peer), "{greeting:?} has not learnt the MTU to its caller");
+    // The gateway comes last: once it knows the MTU, it clamps the others' segments to it.
     for caller in [from.host(50), from.host(1)] {
         assert!(!knows_mtu(caller, to.alias(FAR)));
         assert_eq!(transfer(caller, to.alias(FAR)).host, "far");
         assert!(knows_mtu(caller, to.alias(FAR)), "{} has not learnt the MTU to {}", caller.name(), to.alias(FAR));
     }
-    let greeting = transfer(far, from.alias(20));
-    assert!(knows_mtu(from.host(20), greeting.peer), "{greeting:?} has not learnt the MTU to its caller");
 }
