@@ -1,7 +1,7 @@
 //! `make demo-sites`: a hub and four customers, all on 192.168.1.0/24.
 
+use twinat_lab::Captured;
 use twinat_lab::sites::{Gateway, Site, SitesLab, Vpn};
-use twinat_lab::wait_until;
 
 const CUSTOMERS: [(&str, &str); 4] = [
     ("acme", "runs twinat"),
@@ -28,10 +28,10 @@ fn main() {
     print_indented(&lab.file().to_string());
 
     println!("\n3. Without twinat\n");
-    dial(noc, "192.168.1.20", "noc-20", "its own neighbour: no address leads to a customer's");
+    dial(noc, "192.168.1.20", "noc-20", "its own neighbour");
 
     println!("\n4. With `twinat run --site NAME` at noc, acme and bolt\n");
-    let _agents = lab.start_agents();
+    let agents = lab.start_agents();
     for (name, kind) in CUSTOMERS {
         dial(noc, &lab[name].alias(20).to_string(), &format!("{name}-20"), kind);
     }
@@ -49,7 +49,7 @@ fn main() {
     let connection = noc.host(50).client().connect(acme.alias(20)).expect("dialling through twinat");
     connection.echo(1_000_000).expect("echoing a megabyte");
     for (place, capture, device) in &mut hops {
-        let is_syn = |packet: &twinat_lab::Captured| packet.tcp().is_some_and(|tcp| tcp.syn());
+        let is_syn = |packet: &Captured| packet.tcp().is_some_and(|tcp| tcp.syn());
         let syn = capture.take_on(device).into_iter().find(is_syn).expect("a SYN");
         println!("   {place:<11} {:<13} -> {}", syn.source, syn.destination);
     }
@@ -58,7 +58,9 @@ fn main() {
     print_indented(&noc.twinat(["flows", "--site", "acme"]).success());
 
     println!("\n8. `twinat status` at the hub\n");
-    wait_until("the probes to be answered", || !noc.twinat(["status", "-o", "json"]).stdout.contains("never-heard"));
+    for peer in ["acme", "bolt"] {
+        agents["noc"].wait_for_count("peer_reachable", &[("peer", peer)], 1);
+    }
     print_indented(&noc.twinat(["status"]).success());
 }
 

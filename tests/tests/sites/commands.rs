@@ -86,7 +86,8 @@ fn a_thousand_sites_take_one_transaction_and_lengthen_no_chain() {
     let lab = SitesLab::builder(Vpn::WireGuard).hub(Site::agent("noc", "10.200.1.0/24")).build_without_tunnels();
     let noc = &lab["noc"];
     let tun = Tun::new(noc, "wg0");
-    noc.write_config(&with_sites(&lab, 3));
+    // Enough for `*` to take the form that it has for any larger number.
+    noc.write_config(&with_sites(&lab, 50));
     noc.agent().once().success();
     let with_few = longest_chain(noc);
     noc.twinat(["cleanup"]).success();

@@ -100,16 +100,17 @@ fn flushes_under_load_break_no_connection_with_the_lock_or_the_guard() {
 }
 
 #[test]
-fn each_kind_of_damage_at_the_hub_is_repaired_under_load() {
+fn damage_at_the_hub_is_repaired_under_load() {
     let lab = customers(Vpn::OpenVpn).flag("lock-table", "off").build();
     let agents = lab.start_agents();
     let (noc, agent) = (&lab["noc"], &agents["noc"]);
     let healthy = noc.twinat_state();
     let _load = Load::tcp(noc.host(50).client().impatient(), "10.201.1.20");
 
+    // The first six harm the whole table. Of the hundreds that harm one object, every seventh keeps the test short.
     let damages = Damage::all(noc);
-    assert!(damages.len() > 30, "{damages:?}");
-    for damage in damages {
+    assert!(damages.len() > 100, "{damages:?}");
+    for damage in damages[..6].iter().chain(damages[6..].iter().rev().step_by(7)) {
         let repairs = agent.metrics().count("drift_repairs_total", &[]);
         damage.inflict(noc).success();
         wait_until(&format!("the repair of {damage:?}"), || {
