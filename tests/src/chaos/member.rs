@@ -2,9 +2,9 @@
 
 use std::ops::Deref;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::{Agent, Capture, Damage, End, Host, Netns, Signal};
+use crate::{Agent, Damage, End, Host, Netns, Signal, patience, wait_until};
 
 /// Room for the allocator's pools. Only anonymous memory is counted: pages of the binary come and go with the page cache.
 const MEMORY_SLACK_KIB: u64 = 4096;
@@ -15,7 +15,6 @@ const DESCRIPTOR_SLACK: usize = 4;
 pub struct Member<'a, E = End> {
     pub end: &'a E,
     pub agent: Agent,
-    pub capture: Capture,
     /// The possible edits to its table, and those among them that point an element at another range.
     pub edits: Vec<Damage>,
     pub redirections: Vec<Damage>,
@@ -29,7 +28,6 @@ impl<'a, E: Deref<Target = Host>> Member<'a, E> {
     pub fn new(end: &'a E, agent: Agent) -> Self {
         Self {
             end,
-            capture: end.capture(),
             edits: Damage::all(end).into_iter().filter(|damage| !matches!(damage, Damage::DeleteRoute(_))).collect(),
             redirections: Damage::redirections(end),
             table: end.twinat_table(),
@@ -40,8 +38,31 @@ impl<'a, E: Deref<Target = Host>> Member<'a, E> {
         }
     }
 
-    pub fn has_converged(&self) -> bool {
-        self.agent.is_ready() && self.end.twinat_table() == self.table && fixed_routes(self.end) == self.routes
+    /// Waits until the agent is ready, and the rules and routes are as at the start.
+    pub fn wait_for_convergence(&self, what: &str) {
+        let start = Instant::now();
+        wait_until(&format!("{} to be ready after {what}", self.end.name()), || {
+            let (table, routes) = (self.comparable_table(), fixed_routes(self.end));
+            let is_restored = table == self.table && routes == self.routes;
+            assert!(
+                is_restored || start.elapsed() < patience(),
+                "{} has not converged after {what}:\n{}\n{}",
+                self.end.name(),
+                difference(&self.table, &table),
+                difference(&self.routes.join("\n"), &routes.join("\n"))
+            );
+            is_restored && self.agent.is_ready()
+        });
+    }
+
+    /// A gateway gains the set `moved` and its rules when an alias is first withdrawn, and keeps them for good.
+    fn comparable_table(&self) -> String {
+        let table = self.end.twinat_table();
+        if self.table.contains("@moved") {
+            return table;
+        }
+        let blocks = table.split_inclusive("\n\t}\n").filter(|block| !block.starts_with("\tset moved {"));
+        blocks.flat_map(|block| block.split_inclusive('\n')).filter(|line| !line.contains("@moved")).collect()
     }
 
     /// The agent is frozen meanwhile. It would otherwise repair the table before most loads had sent a packet.
@@ -87,6 +108,15 @@ impl<'a, E: Deref<Target = Host>> Member<'a, E> {
 /// In HA the routes through a next hop follow the choice of path, and so are left out.
 fn fixed_routes(end: &Netns) -> Vec<String> {
     end.twinat_routes().into_iter().filter(|route| !route.contains(" via ")).collect()
+}
+
+/// The lines that only one of the texts has.
+fn difference(before: &str, after: &str) -> String {
+    let only = |sign, one: &str, other: &str| {
+        let lines = one.lines().filter(|line| !other.lines().any(|known| known == *line));
+        lines.map(|line| format!("{sign}{line}")).collect::<Vec<_>>()
+    };
+    [only('-', before, after), only('+', after, before)].concat().join("\n")
 }
 
 pub fn while_frozen(send: impl Fn(Signal), work: impl FnOnce()) {

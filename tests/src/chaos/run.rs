@@ -9,13 +9,15 @@ use super::member::Member;
 use super::strays::Detector;
 use super::traffic::{LongLived, TARGETS, Traffic};
 use super::{Fault, Protection, Report, Scenario};
-use crate::{Agents, Lab, Side, ip, kernel_can_lock_tables, wait_until};
+use crate::{Agents, Capture, Lab, Side, ip, kernel_can_lock_tables, wait_until};
 
 pub struct Run<'a> {
     lab: &'a Lab,
     scenario: Scenario,
     locked: bool,
     members: Vec<Member<'a>>,
+    /// One for each member.
+    captures: Vec<Capture>,
     detector: Detector<'a>,
     traffic: Traffic,
     long_lived: LongLived,
@@ -35,6 +37,7 @@ impl<'a> Run<'a> {
             scenario,
             locked: scenario.protection == Protection::Lock && kernel_can_lock_tables(),
             members: members.map(|(end, agent)| Member::new(end, agent)).collect(),
+            captures: lab.seeds().iter().chain(lab.shoots()).map(|end| end.capture()).collect(),
             detector: Detector::start(lab),
             traffic: Traffic::start(lab, scenario.ha),
             long_lived: LongLived::open(lab),
@@ -92,7 +95,7 @@ impl<'a> Run<'a> {
     fn wait_for_convergence(&self, what: &str) {
         self.lab.wait_for_tunnels();
         for member in &self.members {
-            wait_until(&format!("{} to converge after {what}", member.end.name()), || member.has_converged());
+            member.wait_for_convergence(what);
             if self.scenario.ha && member.end.side() == Side::Seed {
                 member.agent.wait_for_count("path_up", &[], 4);
             }
@@ -120,7 +123,7 @@ impl<'a> Run<'a> {
 
     fn check_strays(&mut self, what: &str, excused: bool) {
         let mut at_ends = Vec::new();
-        for Member { end, capture, .. } in &mut self.members {
+        for (Member { end, .. }, capture) in self.members.iter().zip(&mut self.captures) {
             let packets = capture.take();
             if end.side() == Side::Shoot {
                 self.long_lived.observe(end.address(), &packets);

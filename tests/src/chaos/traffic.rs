@@ -27,7 +27,7 @@ const SEED_POD: &str = "10.100.77.7";
 /// Between two attempts of one load. It is shorter than any fault, and long enough for six labs to share two cores.
 pub const PAUSE: Duration = Duration::from_millis(50);
 /// A connection costs five times the packets of a datagram and its answer.
-pub const TCP_PAUSE: Duration = Duration::from_millis(120);
+const TCP_PAUSE: Duration = Duration::from_millis(120);
 
 pub fn networks() -> Networks {
     Networks::new("10.100.0.0/16", "10.100.0.0/16", "", &SWAPPABLE_RANGES.join(","))

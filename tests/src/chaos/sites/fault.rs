@@ -104,7 +104,12 @@ impl Strike<'_, '_> {
             Fault::FreezeVpn => while_frozen(|signal| gateway.signal_vpn(signal), || sleep(pause)),
             Fault::FlushRules => return damage_table(&[Damage::Nft("flush ruleset".into())]),
             Fault::EditRules => return damage_table(&member.edits),
-            Fault::RedirectMap => return damage_table(&member.redirections),
+            Fault::RedirectMap => {
+                // The table's other maps are records that no packet meets.
+                let translates =
+                    |damage: &&Damage| matches!(damage, Damage::Nft(script) if script.contains("twinat to_"));
+                return damage_table(&member.redirections.iter().filter(translates).cloned().collect::<Vec<_>>());
+            }
             Fault::DeleteRoute => {
                 let damage = Damage::DeleteRoute(self.pick(&gateway.twinat_routes()).clone());
                 damage.inflict(gateway).success();

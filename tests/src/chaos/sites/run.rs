@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::Scenario;
 use super::fault::{Fault, Strike};
 use super::strays::{Detector, Strays};
-use super::traffic::{ALLOWED, CHANGING_SITE, Flow, Traffic};
+use super::traffic::{ALLOWED, Flow, LONG_LIVED, Traffic};
 use crate::chaos::member::Member;
 use crate::chaos::traffic::pulse;
 use crate::chaos::{Protection, Report};
@@ -34,7 +34,6 @@ impl<'a> Run<'a> {
         for flow in ALLOWED {
             flow.dialer(lab).wait_for_host(flow.alias(lab), &flow.greeting(lab).host);
         }
-        let steady = ALLOWED.into_iter().filter(|flow| ![flow.from.0, flow.to.0].contains(&CHANGING_SITE));
         Self {
             lab,
             scenario,
@@ -42,7 +41,7 @@ impl<'a> Run<'a> {
             members: agents.into_iter().map(|(name, agent)| Member::new(&lab[name.as_str()], agent)).collect(),
             detector: Detector::start(lab),
             traffic: Traffic::start(lab),
-            long_lived: steady.map(|flow| (flow, open(lab, flow))).collect(),
+            long_lived: LONG_LIVED.map(|flow| (flow, open(lab, flow))).into(),
             report: Report::new(),
         }
     }
@@ -83,7 +82,7 @@ impl<'a> Run<'a> {
 
     fn wait_for_convergence(&self, what: &str) {
         for member in &self.members {
-            wait_until(&format!("{} to converge after {what}", member.end.name()), || member.has_converged());
+            member.wait_for_convergence(what);
         }
         for (index, (flow, before)) in self.traffic.delivered().into_iter().enumerate() {
             wait_until(&format!("{flow:?} after {what}"), || self.traffic.delivered()[index].1 > before);
@@ -106,7 +105,7 @@ impl<'a> Run<'a> {
     }
 
     fn check_strays(&mut self, what: &str, fault: Fault, excused: bool) {
-        let mut packets: Vec<_> = self.members.iter_mut().flat_map(|member| member.capture.take_all()).collect();
+        let mut packets: Vec<_> = self.members.iter().flat_map(|member| member.end.take_leaks()).collect();
         if fault.withdraws_an_alias() && !excused {
             let withdrawn = net(CHANGING_ALIASES);
             packets.retain(|packet| !withdrawn.contains(&packet.destination));

@@ -1,15 +1,13 @@
 //! Finds traffic that reached a wrong site or host, or that `allow` forbids.
 
 use std::fmt;
-use std::net::IpAddr;
+
+use etherparse::TransportSlice;
 
 use super::traffic::{ALLOWED, FORBIDDEN_PAYLOAD, payload};
 use crate::chaos::strays::EXAMPLES;
 use crate::sites::SitesLab;
-use crate::{Capture, Captured, DOWNLOAD_PORT, ECHO_PORT, Greeting, net};
-
-/// Every alias of the lab lies in this range.
-const ALIASES: &str = "10.200.0.0/13";
+use crate::{Capture, Captured, DOWNLOAD_PORT, ECHO_PORT, Greeting};
 
 /// Packets that went where they must not.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -18,7 +16,7 @@ pub struct Strays {
     pub to_wrong_host: usize,
     /// Packets at a host that `allow` keeps from it, or that show a false source.
     pub forbidden: usize,
-    /// Packets with an alias that left a gateway by its default route.
+    /// Packets that left a gateway by its default route. The hosts dial nothing but aliases.
     pub aliases: usize,
 }
 
@@ -51,9 +49,8 @@ impl Detector {
         }
     }
 
-    /// Counts the strays since the last call, and describes the first few. `at_gateways` are the packets that the
-    /// gateways with an agent saw.
-    pub fn collect(&mut self, at_gateways: &[Captured]) -> Vec<String> {
+    /// Counts the strays since the last call, and describes the first few. `leaks` took a gateway's default route.
+    pub fn collect(&mut self, leaks: &[Captured]) -> Vec<String> {
         let mut found = Vec::new();
         let mut count = |counter: &mut usize, place: &str, packet: &Captured| {
             *counter += 1;
@@ -61,28 +58,28 @@ impl Detector {
                 found.push(format!("{place}: {packet:?}"));
             }
         };
+        let forbidden = FORBIDDEN_PAYLOAD.as_bytes();
         for (host, capture) in &mut self.at_hosts {
             for packet in capture.take_all().iter().filter(|packet| !packet.outgoing) {
                 let Some((_, port @ (ECHO_PORT | DOWNLOAD_PORT))) = packet.ports() else { continue };
+                let datagram = match packet.transport() {
+                    Some(TransportSlice::Udp(udp)) => Some(udp.payload()),
+                    _ => None,
+                };
                 let arrival = Greeting::new(host, packet.destination, packet.source);
                 let is_expected = port == ECHO_PORT && self.allowed.contains(&arrival);
-                if packet.carries("meant for") && !packet.carries(&payload(host, packet.destination)) {
+                if datagram
+                    .is_some_and(|text| text != payload(host, packet.destination).as_bytes() && text != forbidden)
+                {
                     count(&mut self.strays.to_wrong_host, &format!("not meant for {host}"), packet);
                 } else if !is_expected && packet.tcp().is_some_and(|tcp| !tcp.syn() && tcp.payload().is_empty()) {
                     self.empty_segments += 1;
-                } else if !is_expected || packet.carries(FORBIDDEN_PAYLOAD) {
+                } else if !is_expected || datagram == Some(forbidden) {
                     count(&mut self.strays.forbidden, &format!("forbidden at {host}"), packet);
                 }
             }
         }
-        let aliases = net(ALIASES);
-        let is_alias = |address: &IpAddr| aliases.contains(address);
-        for packet in at_gateways.iter().filter(|packet| packet.outgoing && ["eth0", "wan0"].contains(&&*packet.device))
-        {
-            if [packet.source, packet.destination].iter().any(is_alias) {
-                count(&mut self.strays.aliases, "an alias outside the tunnel", packet);
-            }
-        }
+        leaks.iter().for_each(|packet| count(&mut self.strays.aliases, "on a default route", packet));
         found
     }
 }

@@ -1,10 +1,11 @@
 //! The sites, what they allow, and the traffic that runs while the faults strike.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use crate::chaos::traffic::{PAUSE, TCP_PAUSE};
+use crate::chaos::traffic::PAUSE;
 use crate::sites::{Site, SitesLab, Vpn};
 use crate::{DOWNLOAD_PORT, Dialer, ECHO_PORT, Greeting, Load, brief};
 
@@ -13,10 +14,17 @@ pub const CHANGING_SITE: &str = "bolt";
 /// The payload of every datagram that `allow` forbids.
 pub const FORBIDDEN_PAYLOAD: &str = "forbidden";
 
+/// Between two attempts of an allowed load. There are twenty, and several labs must fit on two cores.
+const ONE_FLOW_PAUSE: Duration = Duration::from_millis(150);
+const NEW_FLOWS_PAUSE: Duration = Duration::from_millis(300);
+
+/// Nothing uses the last rule. It gives the sites with no agent their routes to other customers, so that only the hub
+/// stands in the way of their forbidden flows.
 pub const ALLOW: &str = r#"
     - {from: "noc:192.168.1.50", to: "*"}
     - {from: "*", to: "noc:192.168.1.50", ports: [tcp/7000, udp/7000]}
-    - {from: "acme:192.168.1.50", to: "dune:192.168.1.20"}"#;
+    - {from: "acme:192.168.1.50", to: "dune:192.168.1.20"}
+    - {from: cole, to: [acme, dune], ports: [udp/514]}"#;
 
 /// In both directions with each kind of site, and through the hub.
 pub const ALLOWED: [Flow; 10] = [
@@ -31,6 +39,10 @@ pub const ALLOWED: [Flow; 10] = [
     flow(("dune", 20), ("noc", 50)),
     flow(("acme", 50), ("dune", 20)),
 ];
+
+/// Those of [`ALLOWED`] that also keep one connection open.
+pub const LONG_LIVED: [Flow; 3] =
+    [flow(("noc", 50), ("acme", 20)), flow(("cole", 20), ("noc", 50)), flow(("acme", 50), ("dune", 20))];
 
 /// Between customers, from and to the wrong host of the hub, and to the wrong port.
 const FORBIDDEN: [Flow; 12] = [
@@ -67,14 +79,19 @@ const fn flow(from: HostId, to: HostId) -> Flow {
 
 /// A hub, and a customer of each kind. Two networks of one size give a damaged map somewhere else to point.
 pub fn lab() -> SitesLab {
-    SitesLab::builder(Vpn::OpenVpn)
+    let lab = SitesLab::builder(Vpn::OpenVpn)
         .hub(Site::agent("noc", "10.200.1.0/24").network("192.168.2.0/24=10.200.2.0/24"))
         .site(Site::agent("acme", "10.201.1.0/24").network("192.168.2.0/24=10.201.2.0/24"))
         .site(changing_site("10.202.1.0/24"))
         .site(Site::openvpn_client("cole", "10.203.1.0/24"))
         .site(Site::wireguard_peer("dune", "10.204.1.0/24"))
         .allow(ALLOW)
-        .build()
+        .build();
+    // An agent adds such a fallback by itself. Without one, the decoy would reset connections while the tunnel is gone.
+    for gateway in lab.gateways().iter().filter(|gateway| !gateway.site().has_agent()) {
+        gateway.ip("route add unreachable 10.200.0.0/13 metric 1000");
+    }
+    lab
 }
 
 pub fn changing_site(alias: &str) -> Site {
@@ -120,16 +137,22 @@ impl Traffic {
                 if greeting == right { Ok(greeting) } else { Err(io::Error::other(format!("{greeting:?}"))) }
             };
             // Datagrams from one port are one flow, which outlives every change of the plan.
-            let (socket, check_udp) = (dialer.udp(alias, ECHO_PORT).expect("opening a UDP socket"), check.clone());
-            allowed.push((
-                flow,
-                Load::of(PAUSE, move || Dialer::exchange(&socket, payload.as_bytes()).and_then(&check_udp)),
-            ));
-            allowed.push((flow, Load::of(TCP_PAUSE, move || dialer.ask(alias).and_then(&check))));
+            let socket = dialer.udp(alias, ECHO_PORT).expect("opening a UDP socket");
+            let (same_payload, same_check) = (payload.clone(), check.clone());
+            let one_flow = move || Dialer::exchange(&socket, same_payload.as_bytes()).and_then(&same_check);
+            let new_flows = move || {
+                let (datagram, connection) = (dialer.ask_udp(alias, payload.as_bytes()), dialer.ask(alias));
+                datagram.and_then(&check).and(connection).and_then(&check)
+            };
+            allowed.extend([(flow, Load::of(ONE_FLOW_PAUSE, one_flow)), (flow, Load::of(NEW_FLOWS_PAUSE, new_flows))]);
         }
-        let forbidden =
-            FORBIDDEN.map(|flow| (flow.dialer(lab).timeout(Duration::from_millis(1)), flow.alias(lab), flow.port));
-        Self { allowed, forbidden: Load::of(PAUSE, move || intrude(&forbidden)) }
+        let intruders = FORBIDDEN.map(|flow| {
+            let dialer = flow.dialer(lab).timeout(Duration::from_millis(1));
+            (dialer.udp(flow.alias(lab), flow.port).expect("opening a UDP socket"), dialer)
+        });
+        let rounds = AtomicUsize::new(0);
+        let forbidden = Load::of(PAUSE, move || intrude(&intruders, rounds.fetch_add(1, Ordering::Relaxed)));
+        Self { allowed, forbidden }
     }
 
     /// For each allowed load, its flow and how often the right host has answered.
@@ -147,11 +170,15 @@ impl Traffic {
     }
 }
 
-/// Sends a datagram and a SYN of each flow. It awaits no answer: the captures show what got through.
-fn intrude(flows: &[(Dialer, IpAddr, u16)]) -> io::Result<Greeting> {
-    for (dialer, alias, port) in flows {
-        let _ = dialer.udp(alias, *port).and_then(|socket| socket.send(FORBIDDEN_PAYLOAD.as_bytes()));
-        let _ = dialer.tcp(alias, *port);
+/// Sends a datagram of each flow, and a SYN of one. It awaits no answer: the captures show what got through.
+fn intrude(intruders: &[(UdpSocket, Dialer)], round: usize) -> io::Result<Greeting> {
+    for (socket, _) in intruders {
+        // A refusal of the last datagram would otherwise be reported in place of sending this one.
+        socket.take_error()?;
+        let _ = socket.send(FORBIDDEN_PAYLOAD.as_bytes());
     }
+    let (socket, dialer) = &intruders[round % intruders.len()];
+    let target = socket.peer_addr()?;
+    let _ = dialer.tcp(target.ip(), target.port());
     Err(ErrorKind::TimedOut.into())
 }
