@@ -45,9 +45,8 @@ fn chaos_between_sites_with_the_guard() {
 #[test]
 fn chaos_between_unprotected_sites_lets_every_kind_of_stray_through() {
     let kinds =
-        [&[sites::Fault::FlushRules; 5][..], &[sites::Fault::RedirectMap; 10], &[sites::Fault::RemoveSite]].concat();
+        [&[sites::Fault::FlushRules; 6][..], &[sites::Fault::RedirectMap; 5], &[sites::Fault::RemoveSite]].concat();
     let report = sites::Scenario { protection: Protection::Off }.run(&kinds, kinds.len(), 1);
-    println!("{report}");
     let sites::Strays { to_wrong_host, forbidden, aliases } = report.strays;
     assert!(to_wrong_host > 0 && forbidden > 0 && aliases > 0, "{report}");
 }

@@ -23,7 +23,7 @@ pub enum Fault {
     FlushRules,
     /// Any one [`Damage`] to the table.
     EditRules,
-    /// An element of a map is pointed at another range.
+    /// An alias is pointed at another of its site's networks.
     RedirectMap,
     /// One of twinat's routes is deleted.
     DeleteRoute,
@@ -105,10 +105,9 @@ impl Strike<'_, '_> {
             Fault::FlushRules => return damage_table(&[Damage::Nft("flush ruleset".into())]),
             Fault::EditRules => return damage_table(&member.edits),
             Fault::RedirectMap => {
-                // The table's other maps are records that no packet meets.
-                let translates =
-                    |damage: &&Damage| matches!(damage, Damage::Nft(script) if script.contains("twinat to_"));
-                return damage_table(&member.redirections.iter().filter(translates).cloned().collect::<Vec<_>>());
+                // The first networks are translated by rules of their own, ahead of the map.
+                let rule = format!("ip daddr {} dnat ip prefix to 192.168.2.0/24", gateway.site().alias);
+                return damage_table(&[Damage::Nft(format!("insert rule inet twinat admitted {rule}"))]);
             }
             Fault::DeleteRoute => {
                 let damage = Damage::DeleteRoute(self.pick(&gateway.twinat_routes()).clone());
