@@ -56,6 +56,25 @@ fn a_healthy_hub_and_its_customers_draw_no_warning() {
 }
 
 #[test]
+fn two_offices_are_examined_in_networks_with_no_alias_too() {
+    let lab = SitesLab::builder(Vpn::WireGuard)
+        .site(Site::agent("east", "10.200.1.0/24").network("172.16.1.0/24").network("2001:db8:1::/64"))
+        .site(Site::agent("west", "10.201.1.0/24").network("172.16.2.0/24").network("2001:db8:2::/64"))
+        .build();
+    let (_agents, east) = (lab.start_agents(), &lab["east"]);
+    // Most gateways have such a rule. It comes after twinat's NAT, and does no harm.
+    east.run("iptables-nft -t nat -A POSTROUTING -j MASQUERADE");
+    for target in ["west:172.16.2.20:7000", "west:[2001:db8:2::20]:7000", "2001:db8:2::20"] {
+        doctor(east, &["--target", target]).assert_healthy().assert_outcome("connected", &["west:"]);
+    }
+    east.run("ip6tables-nft -P FORWARD DROP");
+    let client = east.host(50).client();
+    client.assert_unreachable("2001:db8:2::20");
+    doctor(east, &[]).assert_only_failure("firewall", &["ip6tables-nft"]).apply_remedy("firewall", east);
+    client.wait_for_host("2001:db8:2::20", "west-20");
+}
+
+#[test]
 fn each_outcome_of_a_target_is_told_apart() {
     let (lab, _agents) = hub_and(Vpn::WireGuard, &[]);
     let (noc, acme) = (&lab["noc"], &lab["acme"]);

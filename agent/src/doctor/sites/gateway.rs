@@ -96,7 +96,7 @@ impl<'a> Gateway<'a> {
             site.networks.iter().map(move |network| if is_translated_here { network.real } else { network.in_tunnel() })
         });
         let (theirs, ours) = (few(networks), few(self.site.networks.iter().map(|network| network.in_tunnel())));
-        let plan = |site: &Site, format| format!("`twinat plan --site {} -o {format}`", site.name);
+        let plan = |site: &Site, format| format!("`twinat plan --config FILE --site {} -o {format}`", site.name);
         match (Vpn::behind(tunnel), self.plan.hub()) {
             (Vpn::OpenVpnTun, Some(hub)) if hub == self.id => format!(
                 "check that OpenVPN's client at {names} is connected, and has an iroute for {theirs} ({})",
@@ -104,7 +104,10 @@ impl<'a> Gateway<'a> {
             ),
             (Vpn::OpenVpnTun, hub) => format!(
                 "check that OpenVPN is connected, and that its server has an iroute for each client's part of {ours} and {theirs} ({})",
-                hub.map_or("`twinat plan -o openvpn` there".into(), |hub| plan(self.plan.site(hub), "openvpn"))
+                hub.map_or("`twinat plan --config FILE --site SERVER -o openvpn`".into(), |hub| plan(
+                    self.plan.site(hub),
+                    "openvpn"
+                ))
             ),
             (Vpn::WireGuard, _) => format!(
                 "check that `wg show {device}` has a recent handshake, and that AllowedIPs holds {theirs} here and {ours} at {names} ({})",

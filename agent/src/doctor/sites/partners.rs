@@ -10,7 +10,8 @@ use crate::doctor::check::{Findings, Grade, shell_quoted};
 use crate::peer::{SiteAnswer, probe_sites};
 use crate::text::few;
 
-const SAME_FILE: &str = "give every site the same networks and aliases; `twinat plan` shows what a file says";
+const SAME_FILE: &str =
+    "give every site the same networks and aliases; `twinat plan --config FILE` shows what a file says";
 
 #[derive(Default)]
 pub struct Probed {

@@ -55,7 +55,7 @@ impl<'a> Attempt<'a> {
             ),
             None => (
                 "is no site's alias or address".into(),
-                "give SITE:ADDRESS, or an alias that `twinat plan` lists".into(),
+                "give SITE:ADDRESS, or an alias that `twinat plan --config FILE` lists".into(),
             ),
         };
         Diagnosis::new(Outcome::NotTranslated, format!("not translated: {} {cause}", target.address), remedy)
