@@ -208,8 +208,12 @@ fn faults_of_other_sites_are_found_by_probes() {
     let mut renumbered = lab.file().to_string();
     renumbered = renumbered.replace("192.168.1.0/24=10.201.1.0/24", "192.168.7.0/24=10.201.1.0/24");
     noc.write_config(&renumbered);
-    agents["noc"].wait_for_count("config_reloads_total", &[], 1);
-    doctor(noc, &[]).assert_only_failure("sites", &["mismatch with acme"]);
+    // The rules change several times until they refuse the alias.
+    wait_until("the refusal", || {
+        let table = noc.twinat_table();
+        table.contains("@mismatched") && !table.contains("@unswept")
+    });
+    doctor(noc, &[]).assert_only_failure("sites", &["mismatch with acme", "refused to and from 10.201.1.0/24"]);
     noc.reload(&agents["noc"], &lab.file());
 
     lab.set_cut_off("acme", true);
