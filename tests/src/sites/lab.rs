@@ -122,7 +122,7 @@ impl SitesLab {
         &self.gateways
     }
 
-    /// Starts an agent at every site that has one, and waits until all are ready.
+    /// Starts an agent at every site that has one, and waits until all are ready. Leaks count from then on.
     #[track_caller]
     pub fn start_agents(&self) -> SiteAgents {
         self.start_agents_with(|agent| agent)
@@ -135,6 +135,8 @@ impl SitesLab {
         let agents: SiteAgents =
             with_agent.map(|gateway| (gateway.site().name.clone(), adjust(gateway.agent()).spawn())).collect();
         agents.values().for_each(Agent::wait_ready);
+        // A gateway with no rules yet sends a quicker agent's probes down its default route.
+        self.gateways.iter().for_each(|gateway| drop(gateway.take_leaks()));
         agents
     }
 

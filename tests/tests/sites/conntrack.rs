@@ -101,6 +101,8 @@ fn udp_without_a_checksum_stays_so_and_a_wrong_checksum_stays_wrong() {
         }
         let arrived = arrives(&mut capture, "unchecked", patience()).expect("the datagram was lost");
         assert_eq!((arrived.source, &arrived.bytes[CHECKSUM]), (from.alias(50), &[0, 0][..]));
-        wait_until("the host to take only that datagram", || to.host(20).visits().len() == visits + 1);
+        // The host answers in order, so it has dealt with both once it answers a third.
+        from.host(50).client().ask_udp(to.alias(20), b"third").unwrap();
+        assert_eq!(to.host(20).visits().len(), visits + 2, "{} to {}", from.name(), to.name());
     }
 }

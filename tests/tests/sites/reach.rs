@@ -39,7 +39,6 @@ fn assert_everything_works(lab: &SitesLab) {
     }
 
     let _agents = lab.start_agents();
-    lab.gateways().iter().for_each(|gateway| drop(gateway.take_leaks()));
     thread::scope(|scope| {
         for &(customer, behind_customer) in customers {
             scope.spawn(move || {
