@@ -162,7 +162,7 @@ impl CounterReader {
         };
         let mut tunnels: Vec<_> = links.into_iter().filter(|link| intent.is_tunnel(&link.name)).map(report).collect();
         // A tunnel that does not exist is reported as down, so that an alert can see it.
-        for pattern in &intent.tunnels {
+        for pattern in intent.needed_tunnels() {
             if !tunnels.iter().any(|tunnel| pattern.matches(&tunnel.device)) {
                 tunnels.push(TunnelReport { device: pattern.stem().into(), ..TunnelReport::default() });
             }

@@ -35,6 +35,9 @@ pub(super) fn warn_of_changes(former: &Config, config: &Config) {
         warn!("{warning}");
     }
     warn_of_moved_aliases(old, new);
+    for tunnel in old.tunnels.iter().filter(|tunnel| new.mutual().is_some() && !new.tunnels.contains(tunnel)) {
+        warn!("{tunnel} is no longer a tunnel, so nothing keeps its far end from this site's hosts; take it down");
+    }
     if old.translates != new.translates {
         warn!("this change turns translation {}, so the other end must too", if new.translates { "on" } else { "off" });
     }

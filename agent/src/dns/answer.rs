@@ -17,11 +17,13 @@ const OPAQUE_TYPES: [u16; 3] = [29, 99, 256];
 /// Fills `reply` with what `site` may say about `asked`.
 pub(super) fn forward(zones: &Zones, site: SiteId, asked: &Name, response: Message, reply: &mut Message) {
     let is_own = |name: &Name| zones.belongs_to(name, site);
-    let rewrite = |record| rewrite(record, |address| zones.translate(site, address));
+    let leads_astray = |record: &Record| target(record).is_some_and(|name| zones.belongs_to_another(name, site));
+    let rewrite =
+        |record| rewrite(record, |address| zones.translate(site, address)).filter(|record| !leads_astray(record));
 
     let mut name = asked;
     for cname in cname_chain(&response.answers, asked) {
-        reply.answers.push(cname.record.clone());
+        reply.answers.extend(rewrite(cname.record.clone()));
         name = cname.target;
         if !is_own(name) {
             // Whether the target exists is not for this site to say.
@@ -76,6 +78,20 @@ fn cname_chain<'a>(records: &'a [Record], mut name: &'a Name) -> Vec<Cname<'a>> 
         chain.push(cname);
     }
     chain
+}
+
+/// The name that a client would dial next.
+fn target(record: &Record) -> Option<&Name> {
+    match &record.data {
+        RData::CNAME(name) => Some(name),
+        RData::NS(name) => Some(name),
+        RData::MX(mx) => Some(&mx.exchange),
+        RData::SRV(srv) => Some(&srv.target),
+        RData::NAPTR(naptr) => Some(&naptr.replacement),
+        RData::SVCB(service) => Some(&service.target_name),
+        RData::HTTPS(https) => Some(&https.0.target_name),
+        _ => None,
+    }
 }
 
 fn is_of_type(record: &Record, kind: RecordType) -> bool {

@@ -198,7 +198,9 @@ fn a_site_cannot_speak_for_names_outside_its_zones() {
             response.metadata.response_code = ResponseCode::NXDomain;
             response.add_answers([cname("www.acme.lan", outside), address(outside, "203.0.113.9")]);
         });
-        assert_eq!((reply.response_code, reply.answers), (ResponseCode::NoError, vec![cname("www.acme.lan", outside)]));
+        // A resolver would follow the CNAME, so none may lead to another site.
+        let kept = Vec::from_iter((outside == "example.org").then(|| cname("www.acme.lan", outside)));
+        assert_eq!((reply.response_code, reply.answers), (ResponseCode::NoError, kept));
 
         let reply = exchange(&query("www.acme.lan", RecordType::A), |response| {
             response.add_authorities([soa(outside), soa("acme.lan")]).add_additional(address(outside, "203.0.113.9"));

@@ -104,6 +104,11 @@ impl Zones {
         self.reverse_route(name).is_none() && self.server_of(name).is_some_and(|server| server.site == site)
     }
 
+    /// Whether `name` lies in a zone of any site but `site`.
+    pub(super) fn belongs_to_another(&self, name: &Name, site: SiteId) -> bool {
+        self.server_of(name).is_some_and(|server| server.site != site)
+    }
+
     /// The address under which this site reaches the host that `site` calls `address`, if there is one.
     pub(super) fn translate(&self, site: SiteId, address: IpAddr) -> Option<IpAddr> {
         self.site(site).to_tunnel(address).or_else(|| {

@@ -26,8 +26,10 @@ pub fn tunnel(context: &Context<'_>) -> Findings {
     } else {
         Grade::Fail
     };
-    for pattern in
-        context.intent.tunnels.iter().filter(|pattern| !context.host.tunnels().any(|link| pattern.matches(&link.name)))
+    for pattern in context
+        .intent
+        .needed_tunnels()
+        .filter(|pattern| !context.host.tunnels().any(|link| pattern.matches(&link.name)))
     {
         let mut devices: Vec<_> = context.network.links.iter().filter(|link| link.name != "lo").collect();
         let is_candidate = |link: &Link| looks_like_a_tunnel(link) && !context.intent.is_tunnel(&link.name);

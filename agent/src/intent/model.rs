@@ -211,6 +211,15 @@ impl Intent {
         AddressPlan::new(&mappings).expect("a profile gives valid mappings")
     }
 
+    /// The tunnels that must exist. A shared one that leads to no site is only guarded, since a former site may still be
+    /// connected to it.
+    pub fn needed_tunnels(&self) -> impl Iterator<Item = &DevicePattern> {
+        let all_dedicated = self.mutual().filter(|mutual| mutual.dedicated_tunnels.len() + 1 == self.sites.len());
+        self.tunnels
+            .iter()
+            .filter(move |tunnel| all_dedicated.is_none_or(|mutual| !mutual.shared_tunnels.contains(tunnel)))
+    }
+
     pub fn is_tunnel(&self, device: &str) -> bool {
         self.tunnels.iter().any(|tunnel| tunnel.matches(device))
     }

@@ -16,9 +16,7 @@ pub fn intent(settings: &SitesSettings) -> Intent {
     let dedicated_tunnels = dedicated_tunnels(plan, settings.site);
     let mut shared_tunnels = settings.tunnels.clone();
     shared_tunnels.retain(|tunnel| !dedicated_tunnels.values().any(|dedicated| dedicated == tunnel));
-    if dedicated_tunnels.len() == plan.sites().len() - 1 {
-        shared_tunnels.clear();
-    }
+
     Intent {
         sites: plan.sites().iter().enumerate().map(|(position, of_plan)| site(SiteId(position), of_plan)).collect(),
         local: settings.site,

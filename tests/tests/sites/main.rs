@@ -15,4 +15,5 @@ mod policy;
 mod random_files;
 mod reach;
 mod reload;
+mod removal;
 mod topologies;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
-use nat_core::{DEFAULT_POOL, SiteName, SitePlan, SiteProblem, SitesRequest};
+use nat_core::{DEFAULT_POOL, SiteId, SiteName, SitePlan, SiteProblem, SitesRequest};
 use twinat_netlink::nft::DevicePattern;
 
 use super::SitesSection;
@@ -110,7 +110,25 @@ impl Reader<'_> {
         let probing = self.probing(PeerAddresses::Guess);
         let (daemon, process) = (self.daemon_settings(), self.process_settings());
         let PlannedSites { plan, site, others } = planned?;
-        Some(SitesSettings { plan, site: site?, tunnels, routes, mss, others, probing, daemon, process })
+        let site = site?;
+        self.require_a_shared_tunnel(&plan, site, &tunnels);
+        Some(SitesSettings { plan, site, tunnels, routes, mss, others, probing, daemon, process })
+    }
+
+    /// A device that leads to one site alone cannot serve the others too.
+    fn require_a_shared_tunnel(&mut self, plan: &SitePlan, own: SiteId, tunnels: &[DevicePattern]) {
+        let others = || plan.sites().iter().filter(|site| site.name != plan.site(own).name);
+        let owner = |tunnel: &DevicePattern| others().find(|site| site.tunnel.as_deref() == Some(tunnel.stem()));
+        let has_dedicated_tunnels = plan.hub().is_none_or(|hub| hub == own);
+        if let Some(sharing) = others().find(|site| site.tunnel.is_none()).filter(|_| has_dedicated_tunnels)
+            && let Some([owner, ..]) = tunnels.iter().map(owner).collect::<Option<Vec<_>>>().as_deref()
+        {
+            let cause = format!(
+                "it leads to the site {} alone, so no device is left for {}; name the one that sites share",
+                owner.name, sharing.name
+            );
+            self.refuse(Key::Tunnel, tunnels[0].stem(), cause);
+        }
     }
 
     fn shared_tunnels(&mut self) -> Vec<DevicePattern> {

@@ -46,15 +46,18 @@ impl MutualClassifier {
     /// gives, and `own_addresses` are this host's.
     pub fn is_right(&self, flow: &Flow, tuple: Tuple, own_addresses: &AddressSet) -> bool {
         let (source, destination) = (tuple.source.ip(), tuple.destination.ip());
-        let is_allowed = allows(&self.policy, flow, tuple);
+        let (is_allowed, is_probe) = (allows(&self.policy, flow, tuple), allows(&self.probes, flow, tuple));
         if !self.is_far(source) {
             let sender = flow.original.source.ip();
             let is_the_agents =
                 own_addresses.contains(sender) && self.site().agent_address().map(IpAddr::V4) == Some(source);
-            return is_the_agents || is_allowed && self.site().to_tunnel(sender) == Some(source);
+            return if is_the_agents {
+                is_allowed || is_probe
+            } else {
+                is_allowed && self.site().to_tunnel(sender) == Some(source)
+            };
         }
         let (new_source, new_destination) = (flow.reply.destination.ip(), flow.reply.source.ip());
-        let is_probe = allows(&self.probes, flow, tuple);
         if self.is_far(destination) {
             let is_untouched = (new_source, new_destination) == (source, destination);
             return self.plan.hub() == Some(self.local) && is_untouched && (is_allowed || is_probe);

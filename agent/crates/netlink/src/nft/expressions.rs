@@ -27,10 +27,12 @@ const EXTHDR_OP_TCPOPT: u32 = 1;
 const EXTHDR_IS_PRESENT: u32 = 1;
 const NAT_MAP_IPS: u32 = 1;
 const NAT_NETMAP: u32 = 1 << 6;
+const FIB_RESULT_OIF: u32 = 1;
 const FIB_RESULT_OIFNAME: u32 = 2;
 const FIB_RESULT_ADDRTYPE: u32 = 3;
 const FIB_SADDR: u32 = 1;
 const FIB_DADDR: u32 = 1 << 1;
+const FIB_IIF: u32 = 1 << 3;
 const PAYLOAD_CHECKSUM_INET: u32 = 1;
 const PAYLOAD_UPDATES_TRANSPORT_CHECKSUM: u32 = 1;
 const DYNSET_ADD: u32 = 0;
@@ -142,6 +144,7 @@ impl<'a> Program<'a> {
             Step::Unmarked(bit) => self.conntrack(libc::NFT_CT_MARK).has_bits(bit, false),
             Step::Confirmed => self.conntrack(libc::NFT_CT_STATUS).has_bits(IPS_CONFIRMED, true),
             Step::SourceRoutedOver(ref device) => self.fib(FIB_SADDR, FIB_RESULT_OIFNAME).equals(device_name(device)),
+            Step::FailsReversePath => self.fib(FIB_SADDR | FIB_IIF, FIB_RESULT_OIF).equals([0; 4]),
             Step::NotForwarded => {
                 let unicast = u32::from(libc::RTN_UNICAST).to_ne_bytes();
                 self.fib(FIB_DADDR, FIB_RESULT_ADDRTYPE).compare(libc::NFT_CMP_NEQ, unicast.into())

@@ -95,6 +95,8 @@ pub enum Step {
     Confirmed,
     /// The route to the packet's source leaves by this device.
     SourceRoutedOver(DevicePattern),
+    /// No route to the packet's source leaves by the device that it came in by.
+    FailsReversePath,
     /// The destination is this host, a broadcast or a multicast group, or is unreachable.
     NotForwarded,
     /// The frame is for one of the Ethernet addresses 01:80:c2:00:00:00 to 0f, which bridges and bonds leave to the

@@ -123,6 +123,7 @@ impl Display for Step {
             }
             Step::Confirmed => f.write_str("ct status confirmed"),
             Step::SourceRoutedOver(device) => write!(f, "fib saddr oifname \"{device}\""),
+            Step::FailsReversePath => f.write_str("fib saddr . iif oif 0"),
             Step::NotForwarded => f.write_str("fib daddr type != unicast"),
             Step::ToLinkLocalMac => f.write_str("meta pkttype multicast @ll,0,48 & 0xfffffffffff0 == 0x0180c2000000"),
             Step::SourcePortNotIn(set) => write!(f, "tcp sport != @{set}"),

@@ -27,6 +27,11 @@ pub(super) fn run(args: &Args, format: Format, raw: RawSettings) -> anyhow::Resu
     if format != Format::Table && (format != Format::Json || args.pin) {
         warn(plan.warnings());
     }
+    if args.pin && args.output == Some(Format::Config) && planned.site.is_some() {
+        warn([
+            "--pin prints every site, since all need the pins; for one site's share, run -o config on the pinned file",
+        ]);
+    }
     let site = || {
         let fault = "--site: it is not given, and this format is for one site; say which";
         planned.site.ok_or_else(|| BadInput::new(fault))

@@ -16,7 +16,7 @@ use crate::dataplane::rules::names::ChainId;
 use crate::dataplane::rules::replies::NEIGHBOUR_DISCOVERY;
 use crate::dataplane::rules::sets::SetId;
 use crate::intent::{AGENT_MARK, CUT_MARK, Mutual, Others, TUNNEL_MARK};
-use crate::status::DropReason::{FromTunnel, Mismatch, NotAllowed, Untracked};
+use crate::status::DropReason::{FromTunnel, Mismatch, NotAllowed, UnmappedSource, Untracked};
 
 pub(super) fn add_rules(table: &mut Builder<'_>, mutual: &Mutual) {
     admit_from_tunnels(table, mutual);
@@ -80,7 +80,11 @@ fn refuse_unsafe_aliases(table: &mut Builder<'_>, mutual: &Mutual) {
         return;
     }
     for chain in [ChainId::Forward, ChainId::Output] {
-        table.add(chain, [in_set(table.intent, Destination, SetId::Mismatched), jump(ChainId::Mismatch)]);
+        table.add_per_tunnel(
+            chain,
+            OutputDevice,
+            [in_set(table.intent, Destination, SetId::Mismatched), jump(ChainId::Mismatch)],
+        );
     }
     // Only the probes can tell that a mismatch is over.
     for field in [Source, Destination] {
@@ -122,6 +126,11 @@ fn stop_the_unadmitted(table: &mut Builder<'_>, mutual: &Mutual) {
 /// Here the source is still the real one, and the sender can be told of a refusal.
 fn admit_into_tunnels(table: &mut Builder<'_>, mutual: &Mutual) {
     let chain = ChainId::Outbound;
+    // Only the LAN may speak with its addresses, and not the uplink or the device of a site that has left the file.
+    for &version in versions(table.intent) {
+        let to_a_site = SiteSet::TunnelOnly.holds(Destination, version);
+        table.add(ChainId::NatPrerouting, [to_a_site, FailsReversePath, drop_as(UnmappedSource)]);
+    }
     for base in [ChainId::Forward, ChainId::Output] {
         select_site_traffic(table, mutual, base, (OutputDevice, Destination), chain);
     }

@@ -10,12 +10,15 @@ use ipnet::{IpNet, Ipv4Net};
 use nat_core::Site;
 use twinat_netlink::nft::Field::{Destination, Source};
 use twinat_netlink::nft::Step::*;
-use twinat_netlink::nft::{Step, WordTest};
+use twinat_netlink::nft::{Chain, ChainName, Element, IpVersion, MapValue, Rule, SetKind, Step, WordTest};
 
 use super::parts::ICMP4_ERRORS;
+use super::sets::sorted_set;
 use crate::dataplane::rules::builder::{Builder, jump};
-use crate::dataplane::rules::names::ChainId;
-use crate::intent::{AddressSet, Mutual};
+use crate::dataplane::rules::names::{ChainId, name};
+use crate::intent::Mutual;
+
+const QUOTES_BY_SOURCE: &str = "quotes_by_source";
 
 pub(super) fn translate_on_the_way_in(table: &mut Builder<'_>, chain: ChainId, site: &Site) {
     for (real, alias) in mappings(site) {
@@ -37,12 +40,18 @@ pub(super) fn look_for_quotes(table: &mut Builder<'_>, mutual: &Mutual, from_the
 
 /// An error from a site quotes a packet that went to it. The error's source is an alias by now, and tells the site.
 pub(super) fn translate_quotes_on_the_way_in(table: &mut Builder<'_>, mutual: &Mutual) {
+    let mut by_source = Vec::new();
     for site in translated_sites(table, mutual) {
-        for (real, alias) in mappings(site) {
-            let sources: AddressSet = site.networks.iter().map(|network| network.in_tunnel()).filter(is_ipv4).collect();
-            let rewrite = [Word(WordTest::for_quote(Destination, real)), RewriteQuote(Destination, alias), Return];
-            table.add_within(ChainId::QuoteIn, Source, sources, rewrite);
-        }
+        let chain: ChainName = name(&format!("quote_from_{}", site.name));
+        let rewrite =
+            |(real, alias)| Rule(vec![Word(WordTest::for_quote(Destination, real)), RewriteQuote(Destination, alias)]);
+        let sources = site.networks.iter().map(|network| network.in_tunnel()).filter(is_ipv4);
+        by_source.extend(sources.map(|net| Element { key: net.into(), value: Some(MapValue::Jump(chain.clone())) }));
+        table.generated_chains.push(Chain { name: chain, hook: None, rules: mappings(site).map(rewrite).collect() });
+    }
+    if !by_source.is_empty() {
+        table.generated_sets.push(sorted_set(name(QUOTES_BY_SOURCE), SetKind::VerdictMap(IpVersion::V4), by_source));
+        table.add(ChainId::QuoteIn, [JumpBy(Source, IpVersion::V4, name(QUOTES_BY_SOURCE))]);
     }
 }
 
