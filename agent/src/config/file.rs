@@ -54,7 +54,12 @@ impl RawSettings {
         }
         for (word, value) in mapping {
             let Some(spec) = specs().find(|spec| spec.name == word) else {
-                raw.faults.push(format!("{name}: unknown key {word:?}; {}", suggest(&word)));
+                let remedy = if value.get("networks").is_some() {
+                    "if it is a site, indent it under `sites`".into()
+                } else {
+                    suggest(&word)
+                };
+                raw.faults.push(format!("{name}: unknown key {word:?}; {remedy}"));
                 continue;
             };
             match words(spec.key, value) {

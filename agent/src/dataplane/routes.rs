@@ -101,6 +101,10 @@ impl DesiredRoutes {
     fn add_other_sites(&mut self, host: &Host<'_>, mutual: &Mutual) {
         let own_addresses = host.caller_addresses();
         let shared = mutual.shared_tunnels.iter().find_map(|tunnel| next_hop(host, tunnel, None));
+        let missing = host.intent.needed_tunnels().filter(|tunnel| host.network.link_named(tunnel.stem()).is_none());
+        self.warnings.extend(missing.map(|tunnel| {
+            format!("the tunnel {tunnel} does not exist; start the VPN, or name its device with --tunnel")
+        }));
         for (id, site) in mutual.other_sites(host.intent.local) {
             let hop = mutual.dedicated_tunnels.get(&id).map_or(shared, |tunnel| next_hop(host, tunnel, None));
             for destination in site.networks.iter().map(SiteNetwork::in_tunnel) {

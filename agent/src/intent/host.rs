@@ -137,7 +137,7 @@ impl<'a> Host<'a> {
     }
 
     /// The addresses that this host needs outside the tunnel, and that lie in a pool. The pools' routes and guards would
-    /// cut the host off from them. Each comes with its remedy.
+    /// cut the host off from them, as would a gateway's LAN that is taken for a tunnel. Each comes with its remedy.
     pub fn pool_faults(&self) -> Vec<String> {
         let network = self.network;
         let on_uplinks = network.addresses.iter().filter(|address| self.is_on_uplink(address));
@@ -151,7 +151,16 @@ impl<'a> Host<'a> {
             let conflict = self.pool_conflict(address.into(), format_args!("{role} {address}"))?;
             (is_remote(address) && !self.is_a_callees_resolver(essential)).then_some(conflict)
         });
-        let faults = on_uplinks.chain(remote).map(|conflict| format!("this host would be cut off: {conflict}"));
+        // The rules would drop all of a LAN's or an uplink's traffic.
+        let ethernet = self.tunnels().filter(|link| link.uses_arp && self.intent.mutual().is_some());
+        let ethernet = ethernet.map(|link| {
+            format!(
+                "{} is an Ethernet device, and no tunnel for IP packets; name the VPN's device, such as tun0 or wg0",
+                link.name
+            )
+        });
+        let faults =
+            on_uplinks.chain(remote).chain(ethernet).map(|conflict| format!("this host would be cut off: {conflict}"));
         faults.take(MAX_CONFLICTS).collect()
     }
 

@@ -99,11 +99,11 @@ impl<'a> Gateway<'a> {
         let plan = |site: &Site, format| format!("`twinat plan --config FILE --site {} -o {format}`", site.name);
         match (Vpn::behind(tunnel), self.plan.hub()) {
             (Vpn::OpenVpnTun, Some(hub)) if hub == self.id => format!(
-                "check that OpenVPN's client at {names} is connected, and has an iroute for {theirs} ({})",
+                "check that OpenVPN's client at {names} is connected, with the site's name as its certificate's CN, and has an iroute for {theirs} ({})",
                 plan(self.site, "openvpn")
             ),
             (Vpn::OpenVpnTun, hub) => format!(
-                "check that OpenVPN is connected, and that its server has an iroute for each client's part of {ours} and {theirs} ({})",
+                "check that OpenVPN is connected, that each client's certificate has its site's name as the CN, and that the server has an iroute for each client's part of {ours} and {theirs} ({})",
                 hub.map_or("`twinat plan --config FILE --site SERVER -o openvpn`".into(), |hub| plan(
                     self.plan.site(hub),
                     "openvpn"

@@ -222,7 +222,8 @@ impl<'a> Attempt<'a> {
         let name = &callee.site.name;
         let mut at_the_host = format!("check that {} is up at {name}", callee.real);
         if !callee.site.masquerade {
-            at_the_host += &format!(", and routes {} to its gateway", caller.in_tunnel);
+            at_the_host +=
+                &format!(", and routes {} to its gateway (`twinat plan --site {name} -o routes`)", caller.in_tunnel);
         }
         let ask_there = format!("run `twinat doctor --target {name}:{real}` at {name}");
         let vpn = self.gateway.vpn_advice(tunnel, &[callee.id]);

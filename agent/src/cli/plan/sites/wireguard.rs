@@ -19,6 +19,8 @@ pub fn allowed_ips(plan: &SitePlan, id: SiteId) -> Result<String, BadInput> {
     let mut text = format!("# For the [Peer] sections of the WireGuard config at {}.\n", site.name);
     if site.has_agent {
         text += "# The agent keeps the routes, so wg-quick needs `Table = off` under [Interface].\n";
+    } else {
+        text += "# This site has no agent, so let wg-quick add the routes, and set net.ipv4.ip_forward=1.\n";
     }
     for (peer, networks) in peers(plan, id) {
         text.push('\n');

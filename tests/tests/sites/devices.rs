@@ -1,4 +1,4 @@
-//! A site has left the file, and is still connected. Its devices are tun devices, into which the test writes its packets.
+//! Devices that lead to no site of the file: a former site's, or the wrong one. They are tun devices, into which the test writes its packets.
 
 use std::time::Duration;
 
@@ -66,4 +66,15 @@ fn a_sites_own_tunnel_cannot_be_the_one_that_the_others_share() {
     let hub = Hub::new();
     hub.agent(&[ACME, DUNE]).set("tunnel", "tun1").once().assert_fails(2, &["tun1", "dune alone", "acme"]);
     hub.agent(&[DUNE]).set("tunnel", "tun1").once().success();
+}
+
+#[test]
+fn an_ethernet_device_is_refused_as_a_tunnel_and_a_missing_one_is_logged() {
+    let hub = Hub::new();
+    hub.netns.ip("link add eth0 type veth peer name eth1");
+    hub.agent(&[ACME]).set("tunnel", "eth0").once().assert_fails(2, &["eth0 is an Ethernet device"]);
+    assert_eq!(hub.netns.ruleset(), "");
+
+    let warns = |tunnel| hub.agent(&[ACME]).set("tunnel", tunnel).once().stderr.contains("does not exist");
+    assert!(warns("wg1") && !warns("tun0"));
 }
