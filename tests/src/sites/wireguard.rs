@@ -25,6 +25,8 @@ pub(super) struct WireGuard {
     /// The far ends.
     pub peers: Vec<Peer>,
     process: Mutex<Process>,
+    /// The config that the process has.
+    applied: Mutex<String>,
 }
 
 /// A device, as the far end's config names it.
@@ -43,7 +45,7 @@ impl WireGuard {
         let identity =
             Peer { site: gateway.site().name.clone(), public_key, endpoint: (gateway.wan_address(), port).into() };
         let (netns, process) = (Netns::clone(gateway), Mutex::new(spawn(gateway, device)));
-        Self { netns, device: device.into(), private_key, identity, peers: vec![], process }
+        Self { netns, device: device.into(), private_key, identity, peers: vec![], process, applied: Mutex::default() }
     }
 
     /// Gives each peer the `AllowedIPs` that follow from the gateway's file, and brings the device up. Sessions go on.
@@ -68,7 +70,11 @@ impl WireGuard {
             }
         }
         lock(&self.process).wait_for_log("UAPI listener started");
-        self.wg("syncconf", "/dev/stdin", &config);
+        // wireguard-go opens its socket anew for every config, and may lose a packet meanwhile.
+        if *lock(&self.applied) != config {
+            self.wg("syncconf", "/dev/stdin", &config);
+            *lock(&self.applied) = config;
+        }
         self.netns.ip(&script);
     }
 
@@ -93,6 +99,7 @@ impl WireGuard {
     /// Starts it anew, with no config yet.
     pub fn restart(&self) {
         self.kill();
+        lock(&self.applied).clear();
         *lock(&self.process) = spawn(&self.netns, &self.device);
     }
 

@@ -50,11 +50,11 @@ pub fn assert_blocked(attempts: &[(&Host, IpAddr, &Host)]) {
     }
 }
 
-/// Whether a datagram that carries `text` arrives in `capture`. A test that expects none waits briefly.
+/// The first packet with `text` to come in within `timeout`. A test that expects none waits briefly.
 pub fn arrives(capture: &mut Capture, text: &str, timeout: std::time::Duration) -> Option<Captured> {
     let start = std::time::Instant::now();
     loop {
-        let found = capture.take().into_iter().find(|packet| packet.carries(text));
+        let found = capture.take().into_iter().find(|packet| !packet.outgoing && packet.carries(text));
         if found.is_some() || start.elapsed() > timeout {
             return found;
         }
