@@ -78,8 +78,11 @@ impl RawSettings {
         let mut text = String::new();
         for (key, words) in self.entries() {
             if key.spec().shape == Shape::List {
+                // A mark is a number, so `0x10` needs no quotes: YAML reads it as the same mark.
+                let is_mark = |word: &str| key == Key::ProxyMark && word.chars().all(|c| c.is_ascii_alphanumeric());
+                let item = |word: &String| if is_mark(word) { word.clone() } else { quoted(word) };
                 text += &format!("{key}:\n");
-                text.extend(words.iter().map(|word| format!("  - {}\n", quoted(word))));
+                text.extend(words.iter().map(|word| format!("  - {}\n", item(word))));
             } else {
                 text.extend(words.iter().map(|word| format!("{key}: {}\n", quoted(word))));
             }
