@@ -76,13 +76,18 @@ impl Vpn2 {
 
     /// Appends the rules in `netns`.
     pub fn install_rules(&self, netns: &Netns, iptables: Iptables) {
+        netns.feed(&format!("{}-restore -w --noflush", iptables.program()), &self.restore_script()).success();
+    }
+
+    /// The rules as `iptables-restore` reads them.
+    pub fn restore_script(&self) -> String {
         let script = TABLES.map(|table| {
             let rules = self.rules.iter().filter(|(owner, _)| *owner == table).map(|(_, rule)| format!("-A {rule}\n"));
             let rules: String = rules.collect();
             // An empty table would still be registered, and cost every packet a hook.
             if rules.is_empty() { rules } else { format!("*{table}\n{rules}COMMIT\n") }
         });
-        netns.feed(&format!("{}-restore -w --noflush", iptables.program()), &script.concat()).success();
+        script.concat()
     }
 
     /// Adds the routes in `netns`, where `tun0` must exist.

@@ -93,28 +93,19 @@ fn batch(group: &mut Group, count: usize) {
 
     let (mut batched, mut looped) = (input.clone(), input.clone());
     batch(&translator, &input, &mut batched);
-    scalar_loop(&translator, &input, &mut looped);
+    plain_loop(&translator, &input, &mut looped);
     assert!(batched == looped && batched != input, "the contenders disagree");
 
     group.add(
-        Comparison::new(format!("Batch, per address, {count} ranges"), Unit::cost("ns"), Target::Speedup(4.0))
+        Comparison::new(format!("Batch, per address, {count} ranges"), Unit::cost("ns"), Target::None)
             .ours("twinat", sampler(batch))
-            .baseline("scalar loop", sampler(scalar_loop))
-            .reference("that loop, vectorised by the compiler", sampler(vectorised_loop))
+            .baseline("a plain loop", sampler(plain_loop))
             .reference("memcpy", sampler(|_, input, output| output.copy_from_slice(input))),
     );
 }
 
-/// One call for each address. `black_box` stops the compiler from vectorising the loop.
-fn scalar_loop(translator: &Translator, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
-    for (&from, to) in input.iter().zip(output) {
-        *to = translator.to_alias(Side::Shoot, Real(from)).map_or(from, |alias| alias.0);
-        black_box(());
-    }
-}
-
-/// The same loop without `black_box`. The compiler vectorises it, with the instructions that the build allows.
-fn vectorised_loop(translator: &Translator, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
+/// One call for each address, which the compiler is free to vectorise.
+fn plain_loop(translator: &Translator, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
     for (&from, to) in input.iter().zip(output) {
         *to = translator.to_alias(Side::Shoot, Real(from)).map_or(from, |alias| alias.0);
     }

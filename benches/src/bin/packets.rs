@@ -1,8 +1,8 @@
-//! The packet rewriter against parsing a packet, setting its addresses and recomputing its checksums.
+//! The packet rewriter against two rewriters built on etherparse: one updates the checksums, one recomputes them.
 
 use std::hint::black_box;
 
-use etherparse::{IpNumber, Ipv4Header, TcpHeaderSlice, UdpHeader};
+use etherparse::{IpNumber, Ipv4Header, Ipv4HeaderSlice, TcpHeaderSlice, UdpHeader};
 use fastrand::Rng;
 use nat_core::{Alias, Direction, Real, Side, Translator};
 use twinat_bench::workload::{tunnel_packet, usual_plan};
@@ -16,24 +16,27 @@ fn main() -> anyhow::Result<()> {
     let plan = usual_plan();
     let translator = Translator::new(&plan);
     let ours = |direction, packet: &mut [u8]| assert_eq!(translator.rewrite_packet(direction, packet), Ok(2));
-    let theirs = |direction, packet: &mut [u8]| recompute(&translator, direction, packet).expect("a valid packet");
+    let incremental = |direction, packet: &mut [u8]| update(&translator, direction, packet).expect("a valid packet");
+    let full = |direction, packet: &mut [u8]| recompute(&translator, direction, packet).expect("a valid packet");
 
     let mut group = Group::new("packets");
-    for (size, label, speedup) in [(64, "64", 3.0), (1400, "1,400", 10.0)] {
+    for (size, label) in [(64, "64"), (1400, "1,400")] {
         let rng = &mut Rng::with_seed(1);
         let packets: Vec<_> = (0..PACKETS).map(|_| tunnel_packet(rng, &plan, size)).collect();
         for packet in &packets {
-            let (mut a, mut b) = (packet.clone(), packet.clone());
+            let [mut a, mut b, mut c] = [(); 3].map(|()| packet.clone());
             for direction in ROUND_TRIP {
                 ours(direction, &mut a);
-                theirs(direction, &mut b);
-                assert_eq!(a, b, "the contenders disagree");
+                incremental(direction, &mut b);
+                full(direction, &mut c);
+                assert!(a == b && a == c, "the contenders disagree");
             }
         }
         group.add(
-            Comparison::new(format!("Packet rewrite, {label} bytes"), Unit::cost("ns"), Target::Speedup(speedup))
+            Comparison::new(format!("Packet rewrite, {label} bytes"), Unit::cost("ns"), Target::None)
                 .ours("twinat", sampler(packets.clone(), ours))
-                .baseline("etherparse", sampler(packets, theirs)),
+                .baseline("an incremental rewrite", sampler(packets.clone(), incremental))
+                .baseline("a full recomputation", sampler(packets, full)),
         );
     }
     group.save()
@@ -49,14 +52,41 @@ fn sampler(mut packets: Vec<Vec<u8>>, rewrite: impl Fn(Direction, &mut [u8])) ->
     }
 }
 
-/// The baseline. It looks addresses up with twinat's translator, and writes back only the fields that change.
-fn recompute(translator: &Translator, direction: Direction, packet: &mut [u8]) -> Option<()> {
-    let (mut ip, payload) = Ipv4Header::from_slice(packet).ok()?;
-    let translate = |address: [u8; 4], side: fn(Side) -> Side| match direction {
+/// The new source and destination. Both baselines look them up with twinat's translator.
+fn translate(
+    translator: &Translator,
+    direction: Direction,
+    [source, destination]: [[u8; 4]; 2],
+) -> Option<[[u8; 4]; 2]> {
+    let one = |address: [u8; 4], side: fn(Side) -> Side| match direction {
         Direction::ToReal => translator.to_real(Alias(address.into())).map(|real| real.0.octets()),
         Direction::ToAlias(sender) => translator.to_alias(side(sender), Real(address.into())).map(|to| to.0.octets()),
     };
-    (ip.source, ip.destination) = (translate(ip.source, |side| side)?, translate(ip.destination, Side::other)?);
+    Some([one(source, |side| side)?, one(destination, Side::other)?])
+}
+
+/// Updates both checksums from the old and new addresses (RFC 1624). It knows only whole TCP and UDP packets.
+fn update(translator: &Translator, direction: Direction, packet: &mut [u8]) -> Option<()> {
+    let ip = Ipv4HeaderSlice::from_slice(packet).ok()?;
+    let old = [ip.source(), ip.destination()];
+    let transport_checksum = ip.slice().len() + if ip.protocol() == IpNumber::TCP { 16 } else { 6 };
+    let new = translate(translator, direction, old)?;
+    let word = |address: [u8; 4]| u32::from_be_bytes(address);
+    let change: u64 = (0..2).map(|index| u64::from(!word(old[index])) + u64::from(word(new[index]))).sum();
+    for offset in [10, transport_checksum] {
+        let field: &mut [u8; 2] = packet.get_mut(offset..)?.first_chunk_mut()?;
+        let sum = u64::from(!u16::from_be_bytes(*field)) + change;
+        let folded = (0..3).fold(sum, |sum, _| (sum & 0xffff) + (sum >> 16));
+        *field = (!(folded as u16)).to_be_bytes();
+    }
+    packet[12..20].copy_from_slice(new.as_flattened());
+    Some(())
+}
+
+/// Recomputes both checksums, and writes back only the fields that change.
+fn recompute(translator: &Translator, direction: Direction, packet: &mut [u8]) -> Option<()> {
+    let (mut ip, payload) = Ipv4Header::from_slice(packet).ok()?;
+    [ip.source, ip.destination] = translate(translator, direction, [ip.source, ip.destination])?;
     let (offset, checksum) = if ip.protocol == IpNumber::TCP {
         let tcp = TcpHeaderSlice::from_slice(payload).ok()?;
         (16, tcp.calc_checksum_ipv4_raw(ip.source, ip.destination, &payload[tcp.slice().len()..]).ok()?)

@@ -27,8 +27,8 @@ pub(super) fn address(word: u32) -> Ipv4Addr {
     word.to_ne_bytes().into()
 }
 
-/// Translates a batch without SIMD. `delta` looks up one word.
-#[inline]
+/// Translates a batch in a plain loop. `delta` looks up one word.
+#[inline(always)]
 pub(super) fn one_by_one(input: &[Ipv4Addr], output: &mut [Ipv4Addr], delta: impl Fn(u32) -> u32) {
     for (&from, to) in input.iter().zip(output) {
         *to = address(word(from) ^ delta(word(from)));

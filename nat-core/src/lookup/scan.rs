@@ -8,12 +8,12 @@ use super::rule::{Rule, one_by_one, word};
 #[derive(Clone, Debug)]
 #[repr(align(16))]
 pub(crate) struct Scan<const N: usize> {
-    pub(super) masks: [u32; N],
-    pub(super) networks: [u32; N],
+    masks: [u32; N],
+    networks: [u32; N],
     /// A nested range stores its own delta XOR that of the range around it. An address in the nested range matches
     /// both entries, so the outer delta cancels out. Thus the XOR of all matching entries is the delta of the longest
     /// prefix, in whatever order they are compared.
-    pub(super) deltas: [u32; N],
+    deltas: [u32; N],
 }
 
 impl<const N: usize> Scan<N> {
@@ -39,7 +39,8 @@ impl<const N: usize> Scan<N> {
         delta
     }
 
-    #[inline]
+    /// Always inlined, so that it is vectorised with the instructions that its caller may use.
+    #[inline(always)]
     pub(super) fn portable_batch(&self, input: &[Ipv4Addr], output: &mut [Ipv4Addr]) {
         one_by_one(input, output, |word| self.delta(word));
     }

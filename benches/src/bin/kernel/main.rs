@@ -4,15 +4,16 @@
 mod proxy;
 mod release;
 mod router;
+mod rules;
 mod start;
-mod variant;
 
 use twinat_bench::workload::lab_networks;
 use twinat_bench::{Comparison, Group, Target, Unit};
 use twinat_lab::{Iptables, Networks, Side};
 
-use router::{Router, Rules};
-use variant::Variant;
+use proxy::Proxy;
+use router::Router;
+use rules::{Rules, Variant};
 
 /// Many short samples, so that noise on the machine affects all contenders alike.
 const ROUNDS: usize = 101;
@@ -35,25 +36,43 @@ fn main() -> anyhow::Result<()> {
     }
 
     let usual = lab_networks(3);
-    group.add(packets("established, from the tunnel", &usual, 1.05, |router| router.established().from_tunnel));
-    group.add(packets("established, into the tunnel", &usual, 1.05, |router| router.established().into_tunnel));
-    group.add(packets("a new flow, 3 ranges", &usual, 1.1, Router::new_flows));
-    group.add(packets("a new flow, 1,000 ranges", &lab_networks(1000), 0.65, Router::new_flows).rounds(21));
+    group.add(shoot_end("established, from the tunnel", &usual, 1.05, |router| router.established().from_tunnel));
+    group.add(shoot_end("established, into the tunnel", &usual, 1.05, |router| router.established().into_tunnel));
+    group.add(shoot_end("a new flow, 3 ranges", &usual, 1.1, Router::new_flows));
+    group.add(shoot_end("a new flow, 1,000 ranges", &lab_networks(1000), 0.65, Router::new_flows).rounds(21));
+    group.add(seed_end("established, from the tunnel", 1.05, |proxy| proxy.established().from_tunnel));
+    group.add(seed_end("established, into the tunnel", 1.05, |proxy| proxy.established().into_tunnel));
+    group.add(seed_end("a new flow", 1.1, Proxy::new_flows));
     for side in [Side::Seed, Side::Shoot] {
         group.add(start::comparison(side));
     }
     group.save()
 }
 
-fn packets(what: &str, networks: &Networks, max_cost: f64, sample: fn(&mut Router) -> f64) -> Comparison<'static> {
+fn shoot_end(what: &str, networks: &Networks, max_cost: f64, sample: fn(&mut Router) -> f64) -> Comparison<'static> {
     let contender = |rules| {
         let mut router = Router::new(rules, networks);
         move || sample(&mut router)
     };
-    Comparison::new(format!("Kernel, per packet: {what}"), Unit::cost("ns"), Target::Cost(max_cost))
+    against_iptables(format!("Shoot end, per packet: {what}"), max_cost, contender)
+        .reference("plain forwarding", contender(Rules::None))
+}
+
+fn seed_end(what: &str, max_cost: f64, sample: fn(&mut Proxy) -> f64) -> Comparison<'static> {
+    against_iptables(format!("Seed end, per packet: {what}"), max_cost, |rules| {
+        let mut proxy = Proxy::new(rules, &lab_networks(3));
+        move || sample(&mut proxy)
+    })
+}
+
+fn against_iptables<S: FnMut() -> f64 + 'static>(
+    work: String,
+    max_cost: f64,
+    contender: impl Fn(Rules) -> S,
+) -> Comparison<'static> {
+    Comparison::new(work, Unit::cost("ns"), Target::Cost(max_cost))
         .rounds(ROUNDS)
         .ours("twinat", contender(Rules::Twinat(Variant::Default)))
         .baseline("iptables-legacy", contender(Rules::Vpn2(Iptables::Legacy)))
         .baseline("iptables-nft", contender(Rules::Vpn2(Iptables::Nft)))
-        .reference("plain forwarding", contender(Rules::None))
 }

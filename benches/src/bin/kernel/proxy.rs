@@ -19,7 +19,7 @@ use twinat_bench::workload::random_address;
 use twinat_lab::{Agent, Mapping, Netns, Networks, Side, Tun, packet};
 
 use crate::router::{Costs, DATA};
-use crate::variant::Variant;
+use crate::rules::Rules;
 
 const OWN_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 100, 23, 42));
 
@@ -27,7 +27,7 @@ pub struct Proxy {
     netns: Netns,
     tunnel: Tun,
     _uplink: Tun,
-    _agent: Agent,
+    _agent: Option<Agent>,
     own_alias: IpAddr,
     shoot: Vec<Mapping>,
     rng: Rng,
@@ -54,12 +54,12 @@ struct Segment {
 }
 
 impl Proxy {
-    pub fn new(variant: Variant, networks: &Networks) -> Proxy {
+    pub fn new(rules: Rules, networks: &Networks) -> Proxy {
         let (netns, tunnel, uplink) = end_between_tuns("seed-end", OWN_ADDRESS);
         // Room for the acknowledgements and retransmissions that the sockets send between two samples.
         netns.ip("link set tun0 txqueuelen 8192");
         Proxy {
-            _agent: variant.start(&netns, Side::Seed, networks),
+            _agent: rules.install(&netns, Side::Seed, networks),
             netns,
             tunnel,
             _uplink: uplink,

@@ -7,8 +7,8 @@ use twinat_bench::{Figure, Row, Target, Unit};
 use twinat_lab::{Side, kernel_can_lock_tables};
 
 use crate::proxy::Proxy;
-use crate::router::{Costs, Router, Rules};
-use crate::variant::Variant;
+use crate::router::{Costs, Router};
+use crate::rules::{Rules, Variant};
 
 const VARIANTS: [Variant; 3] = [Variant::Default, Variant::Guard, Variant::Released];
 
@@ -16,7 +16,8 @@ pub fn rows(side: Side, rounds: usize) -> Vec<Row> {
     let networks = lab_networks(3);
     match side {
         Side::Seed => {
-            compare(side, rounds, |variant| Proxy::new(variant, &networks), Proxy::established, Proxy::new_flows)
+            let proxy = |variant| Proxy::new(Rules::Twinat(variant), &networks);
+            compare(side, rounds, proxy, Proxy::established, Proxy::new_flows)
         }
         Side::Shoot => {
             let router = |variant| Router::new(Rules::Twinat(variant), &networks);

@@ -8,20 +8,13 @@ use std::time::Duration;
 use fastrand::Rng;
 use twinat_bench::forwarding::{BATCHES, FLOWS, assert_forwarded, end_between_tuns, forward, make_syn, nanos_each};
 use twinat_bench::workload::random_address;
-use twinat_lab::{Agent, Iptables, Mapping, Netns, Networks, Side, Tun, Vpn2, packet};
+use twinat_lab::{Agent, Mapping, Netns, Networks, Side, Tun, packet};
 
-use crate::variant::Variant;
+use crate::rules::Rules;
 
 /// The TCP payload. With the headers, a packet is 64 bytes long.
 pub const DATA: &[u8] = &[0x5a; 24];
 const OWN_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 100, 0, 2));
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Rules {
-    Twinat(Variant),
-    Vpn2(Iptables),
-    None,
-}
 
 pub struct Router {
     rules: Rules,
@@ -59,16 +52,7 @@ struct Endpoints {
 impl Router {
     pub fn new(rules: Rules, networks: &Networks) -> Router {
         let (netns, tunnel, uplink) = end_between_tuns("shoot-end", OWN_ADDRESS);
-        let vpn2 = Vpn2::new(Side::Shoot, networks);
-        let mut agent = None;
-        match rules {
-            Rules::Twinat(variant) => agent = Some(variant.start(&netns, Side::Shoot, networks)),
-            Rules::Vpn2(iptables) => {
-                vpn2.install_rules(&netns, iptables);
-                vpn2.install_routes(&netns);
-            }
-            Rules::None => vpn2.install_routes(&netns),
-        }
+        let agent = rules.install(&netns, Side::Shoot, networks);
         Router {
             rules,
             netns,

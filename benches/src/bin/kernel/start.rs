@@ -1,5 +1,6 @@
 //! The time from a process's start until its rules are in force, in a new namespace.
 
+use std::io::Write;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -15,18 +16,18 @@ pub fn comparison(side: Side) -> Comparison<'static> {
             let tun = end.tun();
             let took = match iptables {
                 None => time_agent(&end),
-                Some(iptables) => time_vpn2(&end, iptables),
+                Some(iptables) => time_restore(&end, iptables),
             };
             assert_translates(&end, &tun);
             used.push((end, tun));
             took.as_secs_f64() * 1e3
         }
     };
-    Comparison::new(format!("Start to rules in force, {} end", side.name()), Unit::cost("ms"), Target::Cost(1.0 / 3.0))
+    Comparison::new(format!("Start to rules in force, {} end", side.name()), Unit::cost("ms"), Target::None)
         .rounds(15)
         .ours("twinat", contender(None))
-        .baseline("iptables-legacy", contender(Some(Iptables::Legacy)))
-        .baseline("iptables-nft", contender(Some(Iptables::Nft)))
+        .baseline("iptables-legacy-restore", contender(Some(Iptables::Legacy)))
+        .baseline("iptables-nft-restore", contender(Some(Iptables::Nft)))
 }
 
 /// Spawns the agent directly, as iptables is spawned below. The lab would fork, which takes longer.
@@ -52,21 +53,19 @@ impl Drop for KillOnDrop {
     }
 }
 
-/// vpn2 runs iptables twice for a rule: to look for it, and to append it.
-fn time_vpn2(end: &Bare, iptables: Iptables) -> Duration {
+/// Installs vpn2's rules with one process, which is the fastest way that iptables has.
+fn time_restore(end: &Bare, iptables: Iptables) -> Duration {
     let vpn2 = Vpn2::new(end.side(), &Networks::default());
+    let (name, script) = (format!("{}-restore", iptables.program()), vpn2.restore_script());
     let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default());
-    let program = std::env::split_paths(&path).map(|folder| folder.join(iptables.program())).find(|file| file.exists());
-    let program = program.expect("iptables is missing: run `make deps`");
+    let program = std::env::split_paths(&path).map(|folder| folder.join(&name)).find(|file| file.exists());
+    let mut command = Command::new(program.expect("iptables is missing: run `make deps`"));
+    command.args(["--wait", "--noflush"]).env_clear().stdin(Stdio::piped());
     let took = end.enter(|| {
         let start = Instant::now();
-        for (table, rule) in &vpn2.rules {
-            for (verb, succeeds) in [("-C", false), ("-A", true)] {
-                let mut command = Command::new(&program);
-                command.args(["--wait", "-t", table, verb]).args(rule.split(' ')).env_clear().stderr(Stdio::null());
-                assert_eq!(command.status().expect("run iptables").success(), succeeds, "{command:?}");
-            }
-        }
+        let mut restore = command.spawn().expect("start iptables-restore");
+        restore.stdin.take().expect("a pipe").write_all(script.as_bytes()).expect("write the rules");
+        assert!(restore.wait().expect("wait for iptables-restore").success(), "{script}");
         start.elapsed()
     });
     vpn2.install_routes(end);

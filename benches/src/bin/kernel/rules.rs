@@ -1,8 +1,29 @@
-//! The agents whose rules are measured.
+//! The rules that are measured, and the agents that install them.
 
 use std::path::PathBuf;
 
-use twinat_lab::{Agent, AgentBuilder, Netns, Networks, Settings, Side, wait_until};
+use twinat_lab::{Agent, AgentBuilder, Iptables, Netns, Networks, Settings, Side, Vpn2, wait_until};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rules {
+    Twinat(Variant),
+    Vpn2(Iptables),
+    None,
+}
+
+impl Rules {
+    /// Installs the rules, and the routes into `tun0`. Returns the agent, if the rules have one.
+    pub fn install(self, netns: &Netns, side: Side, networks: &Networks) -> Option<Agent> {
+        let vpn2 = Vpn2::new(side, networks);
+        match self {
+            Rules::Twinat(variant) => return Some(variant.start(netns, side, networks)),
+            Rules::Vpn2(iptables) => vpn2.install_rules(netns, iptables),
+            Rules::None => {}
+        }
+        vpn2.install_routes(netns);
+        None
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Variant {
@@ -16,7 +37,7 @@ pub enum Variant {
 
 impl Variant {
     /// Starts the agent, and waits for its route into `tun0`.
-    pub fn start(self, netns: &Netns, side: Side, networks: &Networks) -> Agent {
+    fn start(self, netns: &Netns, side: Side, networks: &Networks) -> Agent {
         let builder = AgentBuilder::new(netns, Settings::default().set("side", side.name()).networks(networks));
         let builder = match self {
             Variant::Default => builder,
