@@ -2,17 +2,22 @@
 
 use std::io::Write;
 use std::process::Stdio;
+use std::thread;
 
 use twinat_lab::*;
 
 #[test]
 fn each_kind_of_damage_at_the_seed_end_is_repaired_under_load() {
-    assert_all_damage_is_repaired(Side::Seed);
+    // The seed end has by far the most rules, so two labs share them.
+    thread::scope(|scope| {
+        scope.spawn(|| assert_damage_is_repaired(Side::Seed, |index| index % 2 == 0));
+        assert_damage_is_repaired(Side::Seed, |index| index % 2 == 1);
+    });
 }
 
 #[test]
 fn each_kind_of_damage_at_the_shoot_end_is_repaired_under_load() {
-    assert_all_damage_is_repaired(Side::Shoot);
+    assert_damage_is_repaired(Side::Shoot, |_| true);
 }
 
 #[test]
@@ -147,7 +152,8 @@ fn an_older_table_of_another_shape_is_replaced() {
     }
 }
 
-fn assert_all_damage_is_repaired(side: Side) {
+/// `is_chosen` gets the index of each act of damage.
+fn assert_damage_is_repaired(side: Side, is_chosen: fn(usize) -> bool) {
     let lab = Lab::builder().networks(Networks::overlapping().dual_stack()).build();
     let agents = lab.start_agents_with(|agent| agent.set("lock-table", "off"));
     let (end, agent) = match side {
@@ -161,7 +167,7 @@ fn assert_all_damage_is_repaired(side: Side) {
 
     let damages = Damage::all(end);
     assert!(damages.len() > 30, "{damages:?}");
-    for damage in damages {
+    for (_, damage) in damages.into_iter().enumerate().filter(|(index, _)| is_chosen(*index)) {
         let repairs = agent.metrics().count("drift_repairs_total", &[]);
         damage.inflict(end).success();
         wait_until(&format!("the repair of {damage:?} to be counted"), || {
