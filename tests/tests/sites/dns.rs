@@ -163,7 +163,7 @@ fn chains_are_followed_and_addresses_without_an_alias_are_removed() {
         ("unlisted.acme.lan AAAA", "fd00::7", &[]),
         ("mixed.acme.lan", "10.202.1.7", &["10.201.1.7"]),
         // A resolver would follow this CNAME into another site.
-        ("away.acme.lan", "files.bolt.lan.", &[]),
+        ("away.acme.lan", "192.168.1.66", &[]),
     ] {
         assert_has(&at_acme(words), &[removed]);
         assert_eq!(customers.resolve(words), kept);
