@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::{Netns, Outcome};
+use crate::{Netns, Outcome, wait_for};
+
+/// The checks that repeat what the agent has seen of the path.
+const FROM_THE_AGENT: [&str; 3] = ["peer", "paths", "sites"];
 
 /// What `doctor -o json` said.
 pub struct Diagnosis(pub Value);
@@ -18,6 +21,24 @@ impl Diagnosis {
             assert_eq!(check["status"] == "ok", check["remedy"].as_str().is_none_or(str::is_empty), "{check}");
         }
         diagnosis
+    }
+
+    /// Asks after a fault has been cured. An agent that noticed the fault takes a probe or two to notice the cure, so
+    /// this waits for the checks that rest on the agent's word. No other check gets a second chance.
+    #[track_caller]
+    pub fn after_a_cure(ask: impl Fn() -> Diagnosis) -> Self {
+        wait_for("the agent to notice the cure", || {
+            let diagnosis = ask();
+            let is_behind =
+                |check: &Value| check["status"] != "ok" && FROM_THE_AGENT.iter().any(|name| check["name"] == *name);
+            match diagnosis.checks().iter().find(|check| is_behind(check)) {
+                Some(check) => {
+                    eprintln!("not yet: {check}");
+                    None
+                }
+                None => Some(diagnosis),
+            }
+        })
     }
 
     /// Every check.
@@ -47,11 +68,12 @@ impl Diagnosis {
         self
     }
 
-    /// This check fails, and no other but `canary` or `sites`, which fail whenever the path is broken.
+    /// This check fails, and no other but those that fail whenever the path is broken, or has been for a while.
     #[track_caller]
     pub fn assert_only_failure(&self, name: &str, words: &[&str]) -> &Self {
         let mut failed = self.assert(name, "fail", words).named("fail");
-        failed.retain(|&other| !["canary", "sites"].contains(&other) || other == name);
+        let has_noticed = |check| check == "peer" && self.field(check, "detail").contains("end unreachable since");
+        failed.retain(|&other| other == name || !(["canary", "sites"].contains(&other) || has_noticed(other)));
         assert_eq!(failed, [name], "{:#}", self.0);
         self
     }

@@ -57,7 +57,7 @@ fn a_drop_that_the_model_cannot_judge_is_found_by_a_trace_that_leaves_nothing() 
     }
     plant("output", "numgen inc mod 2 > 1");
     seed.proxy().assert_reaches_shoot(NODE);
-    doctor(seed, &[]).assert_healthy();
+    Diagnosis::after_a_cure(|| doctor(seed, &[])).assert_healthy();
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_firewall_that_blocks_loopback_too_is_named() {
     let diagnosis = doctor(seed, &[]);
     diagnosis.assert("agent", "ok", &[]).assert("firewall", "fail", &[policy, "the answer from", "on loopback"]);
     diagnosis.apply_remedy("firewall", seed);
-    doctor(seed, &["--agent", "127.0.0.1:9470"]).assert_healthy();
+    Diagnosis::after_a_cure(|| doctor(seed, &["--agent", "127.0.0.1:9470"])).assert_healthy();
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn a_host_firewall_at_the_shoot_end_only_keeps_the_canaries_out() {
     let diagnosis = doctor(lab.shoot(), &[]);
     diagnosis.assert("firewall", "warn", &["drops the canaries", "--dport 9471"]).apply_remedy("firewall", lab.shoot());
     agents.seeds[0].wait_for_canaries();
-    doctor(lab.seed(), &[]).assert_healthy();
+    Diagnosis::after_a_cure(|| doctor(lab.seed(), &[])).assert_healthy();
 }
 
 #[test]

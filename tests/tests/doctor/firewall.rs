@@ -30,7 +30,7 @@ fn a_forward_drop_is_named_never_edited_and_cured_by_the_remedy() {
 
         diagnosis.assert_only_failure("firewall", &["the policy of", &name]).apply_remedy("firewall", shoot);
         lab.seed().proxy().assert_reaches_shoot(target);
-        doctor(shoot, &[]).assert_healthy();
+        Diagnosis::after_a_cure(|| doctor(shoot, &[])).assert_healthy();
     }
 }
 

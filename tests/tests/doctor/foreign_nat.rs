@@ -25,12 +25,12 @@ fn nat_ahead_of_ours_fails_and_behind_it_is_fine() {
 
         end.nft(&nat_chain(hook, standard, rule));
         lab.seed().proxy().assert_reaches_shoot(NODE);
-        doctor(end, &[]).assert_healthy();
+        Diagnosis::after_a_cure(|| doctor(end, &[])).assert_healthy();
     }
     for rule in ["masquerade", "ip daddr 192.0.2.0/24 snat to 192.0.2.1"] {
         lab.shoot().nft(&nat_chain("postrouting", 90, rule));
         lab.seed().proxy().assert_reaches_shoot(NODE);
-        doctor(lab.shoot(), &[]).assert_healthy();
+        Diagnosis::after_a_cure(|| doctor(lab.shoot(), &[])).assert_healthy();
     }
 }
 

@@ -21,7 +21,7 @@ fn at_the_shoot_end_a_part_of_its_own_network_that_is_routed_astray_is_named() {
         lab.seed().proxy().assert_reaches_shoot("10.250.8.1");
         doctor(lab.shoot(), &[]).assert_only_failure("routes", &[words]).apply_remedy("routes", lab.shoot());
         lab.seed().proxy().assert_reaches_shoot(NODE);
-        doctor(lab.shoot(), &[]).assert_healthy();
+        Diagnosis::after_a_cure(|| doctor(lab.shoot(), &[])).assert_healthy();
     }
 }
 

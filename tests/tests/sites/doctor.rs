@@ -118,7 +118,7 @@ fn what_allow_forbids_comes_with_a_rule_that_permits_it() {
     let rules = [of_gateway.field("target", "remedy"), of_host.field("from", "remedy")];
     let rules = rules.map(|remedy| remedy.split_once("site: ").unwrap().1).join("\n");
     lab.reload(&agents, &lab.file().allow(&format!("{rules}{ALLOW}")));
-    doctor(acme, &for_a_host).assert_healthy().assert_outcome("connected", &[]);
+    Diagnosis::after_a_cure(|| doctor(acme, &for_a_host)).assert_healthy().assert_outcome("connected", &[]);
     assert_eq!(acme.host(20).client().who(noc.alias(20)), "noc-20");
 }
 
@@ -184,7 +184,7 @@ fn a_firewall_is_judged_by_what_gets_through() {
     assert_eq!(noc.host(50).client().who(acme.alias(20)), "acme-20");
     doctor(noc, &[]).assert("firewall", "warn", &["may drop a connection from acme:"]);
     assert_eq!(acme.host(20).client().who(noc.alias(50)), "noc-50");
-    doctor(noc, &[]).assert_healthy();
+    Diagnosis::after_a_cure(|| doctor(noc, &[])).assert_healthy();
 
     acme.run("iptables-nft -A INPUT -i wg0 -m conntrack --ctstate NEW -j DROP");
     acme.run("conntrack -F");
@@ -193,7 +193,7 @@ fn a_firewall_is_judged_by_what_gets_through() {
     doctor(noc, &[]).assert_only_failure("sites", &advice);
     let diagnosis = doctor(acme, &[]);
     diagnosis.assert("firewall", "warn", &["probes from noc to acme", "--dport 9471"]).apply_remedy("firewall", acme);
-    doctor(acme, &[]).assert_healthy();
+    Diagnosis::after_a_cure(|| doctor(acme, &[])).assert_healthy();
     doctor(noc, &[]).assert("sites", "ok", &[]);
 }
 
@@ -230,7 +230,7 @@ fn faults_of_the_host_are_named() {
     wait_until("the route to go", || is_up(false));
     doctor(noc, &[]).assert_only_failure("tunnel", &["no device leads to dune"]).apply_remedy("tunnel", noc);
     wait_until("the route to come back", || is_up(true));
-    doctor(noc, &[]).assert_healthy();
+    Diagnosis::after_a_cure(|| doctor(noc, &[])).assert_healthy();
 
     noc.ip("address add 10.204.1.9/32 dev eth0");
     doctor(noc, &[]).assert("aliases", "fail", &["10.204.1.9/32 on eth0", "192.168.1.0/24 at dune"]);
