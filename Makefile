@@ -13,7 +13,7 @@ KERNEL_TESTS ?= reach leaks isolation mtu commands lock repair coexist
 IMAGE ?= $(TARGET_DIR)/twinat.oci.tar
 
 # Debian and Ubuntu packages. Each target installs the missing ones of the group that it uses.
-BUILD_PACKAGES := gcc libc6-dev pkg-config libmnl-dev libnftnl-dev
+BUILD_PACKAGES := clang gcc libc6-dev pkg-config libmnl-dev libnftnl-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) iproute2 openssl openvpn
 WIREGUARD_PACKAGES := mount util-linux wireguard-go wireguard-tools
 LAB_PACKAGES := $(DEMO_PACKAGES) $(WIREGUARD_PACKAGES) conntrack iptables nftables

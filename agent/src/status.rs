@@ -236,6 +236,31 @@ pub struct Readings {
     pub drops: BTreeMap<DropReason, u64>,
     pub tunnels: Vec<TunnelReport>,
     pub conntrack: Option<ConntrackUsage>,
+    #[serde(default)]
+    pub fast_path: Option<FastPathReport>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FastPathReport {
+    pub mode: FastPathMode,
+    pub active: bool,
+    /// Why it is not active, or why some connections take the slow path although it is.
+    pub reason: Option<String>,
+    /// The connections that are cached now.
+    pub flows: u32,
+    /// The packets that it has forwarded. One that a device will split into segments counts once.
+    pub packets: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FastPathMode {
+    /// Wherever it can run.
+    #[default]
+    Auto,
+    /// An agent that forwards refuses to start without it.
+    Require,
+    Off,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

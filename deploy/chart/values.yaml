@@ -13,6 +13,9 @@ imagePullSecrets: []
 # Pull secrets for the chart to make, where gardenlet picks the namespace: each name with the text of a Docker config.
 registryCredentials: {}
 
+# Lets shoot ends forward busy connections from a cache in eBPF. That adds CAP_BPF to their sidecars and to the node agents.
+fastPath: true
+
 # The admission webhooks and the Gardener extension.
 controller:
   enabled: false

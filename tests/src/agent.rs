@@ -180,6 +180,8 @@ impl AgentBuilder {
             None => self.netns.command(binary),
         };
         command.args(words).args(&self.args).envs(self.env.clone());
+        let fast_path = std::env::var("LAB_FAST_PATH").ok().filter(|_| words == ["run"]);
+        command.envs(fast_path.map(|mode| ("TWINAT_FAST_PATH", mode)));
         match folder {
             Some(folder) => command.arg("--config").arg(folder.path().join(CONFIG)),
             None => command.args(self.settings.flags()),
@@ -255,6 +257,22 @@ impl Agent {
     pub fn wait_for_canaries(&self) {
         let detail = || self.status()["reachability"][0]["detail"].to_string();
         wait_until("the canaries to be answered", || detail().contains("are answered"));
+    }
+
+    /// How many connections are on its fast path.
+    pub fn cached_flows(&self) -> u64 {
+        self.metrics().count("fast_path_flows", &[])
+    }
+
+    /// How many packets its fast path has forwarded.
+    pub fn cached_packets(&self) -> u64 {
+        self.metrics().count("fast_path_packets_total", &[])
+    }
+
+    /// Waits until its fast path has forwarded another thousand packets.
+    #[track_caller]
+    pub fn wait_for_cached_packets(&self) {
+        self.wait_for_count("fast_path_packets_total", &[], self.cached_packets() + 1000);
     }
 
     /// The id of the plan in force, by the agent's metrics.

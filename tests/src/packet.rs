@@ -62,6 +62,33 @@ pub fn in_two(packet: &[u8]) -> [Vec<u8>; 2] {
     })
 }
 
+/// An IPv4 packet with a changed header.
+pub fn edit(packet: &[u8], change: impl FnOnce(&mut Ipv4Header)) -> Vec<u8> {
+    let (header, payload) = Ipv4Header::from_slice(packet).expect("an IPv4 packet");
+    assemble(header, payload, change)
+}
+
+/// An IPv4 packet from its parts. The header gets its length and checksum after `change`.
+pub fn assemble(mut header: Ipv4Header, payload: &[u8], change: impl FnOnce(&mut Ipv4Header)) -> Vec<u8> {
+    change(&mut header);
+    header.set_payload_len(payload.len()).expect("a payload that fits");
+    header.header_checksum = header.calc_header_checksum();
+    [&header.to_bytes()[..], payload].concat()
+}
+
+/// An IPv4 datagram from [`udp`], with its checksum left out.
+pub fn without_udp_checksum(mut packet: Vec<u8>) -> Vec<u8> {
+    packet[26..28].fill(0);
+    packet
+}
+
+/// An IPv4 datagram whose checksum, with the addresses of `twin`, computes to zero.
+pub fn udp_summing_to_zero(from: SocketAddr, to: SocketAddr, twin: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
+    let packet = udp(from, to, &twin(&udp(from, to, &[0, 0]))[26..28]);
+    assert_eq!(twin(&packet)[26..28], [0xff, 0xff]);
+    packet
+}
+
 /// The hop limit is 255, which neighbour discovery demands (RFC 4861).
 fn between(from: IpAddr, to: IpAddr) -> PacketBuilderStep<IpHeaders> {
     match (from, to) {

@@ -37,6 +37,20 @@ fn the_table_is_guarded_instead_of_locked_and_outlives_its_agent() {
 }
 
 #[test]
+fn the_slow_path_carries_what_the_fast_path_cannot() {
+    let lab = Lab::builder().build();
+    lab.shoot().agent().set("fast-path", "require").run(&["run"]).assert_fails(1, &["Linux 6.6", "--fast-path auto"]);
+    assert_eq!(lab.shoot().twinat_state(), "");
+    lab.seed().client().assert_unreachable("242.0.1.1");
+
+    let agents = lab.start_agents();
+    lab.seed().proxy().connect("10.250.9.1").unwrap().echo(1 << 20).unwrap();
+    assert_eq!(agents.shoots[0].metrics().get("fast_path", &[]), Some(0.0));
+    let status = lab.shoot().twinat(["status"]).stdout;
+    assert!(status.contains("off: it takes Linux 6.6, and this is 6.1"), "{status}");
+}
+
+#[test]
 fn flushes_under_load_let_nothing_stray_and_break_no_connection() {
     let lab = Lab::builder().build();
     let agents = lab.start_agents();

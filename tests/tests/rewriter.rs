@@ -1,78 +1,33 @@
 //! nat-core's packet rewriter against the kernel: for random plans and packets, both put the same bytes in the tunnel.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use etherparse::{IpFragOffset, IpNumber, Ipv4Header};
-use fastrand::Rng;
-use ipnet::{IpNet, Ipv4Net};
-use nat_core::{Class, Direction, Plan, Request, Translator};
+use nat_core::Direction;
 use socket2::{Domain, Protocol, Socket, Type};
-use twinat_lab::{Bare, Captured, Networks, Side, Tun, packet, wait_for};
+use twinat_lab::packet::{assemble, edit, udp_summing_to_zero, without_udp_checksum};
+use twinat_lab::{Bare, Captured, RandomPlan, Side, Tun, packet, wait_for};
 
 const PLANS: u64 = 6;
 const FLOWS: u16 = 60;
 const PROXY_MARK: u32 = 0x100;
 
-/// One end with a random plan, and the translator of that plan.
+/// One end with a random plan.
 struct Bench {
     end: Bare,
     tun: Tun,
-    networks: Networks,
-    translator: Translator,
-    rng: Rng,
+    plan: RandomPlan,
 }
 
 impl Bench {
     fn new(side: Side, seed: u64) -> Bench {
-        let mut rng = Rng::with_seed(seed);
-        // Close to one address, so that they nest and overlap. The ends live in the first, which must have room.
-        let mut ranges = |most: usize| -> Vec<IpNet> {
-            let range = |index| {
-                let address = Ipv4Addr::from_bits(0x0a64_172a ^ rng.u32(..) >> rng.u32(8..24));
-                Ipv4Net::new_assert(address, if index == 0 { rng.u8(12..=18) } else { rng.u8(16..=32) }).trunc().into()
-            };
-            (0..1 + seed as usize % most).map(range).collect()
-        };
-        let networks =
-            Networks { seed_pods: ranges(1), shoot_pods: ranges(6), shoot_services: ranges(3), shoot_nodes: ranges(4) };
-        let mut request = Request::default();
-        for (class, ranges) in [
-            (Class::SeedPods, &networks.seed_pods),
-            (Class::ShootPods, &networks.shoot_pods),
-            (Class::ShootServices, &networks.shoot_services),
-            (Class::ShootNodes, &networks.shoot_nodes),
-        ] {
-            request.ranges.extend(ranges.iter().map(|&range| (class, range.into())));
-        }
-
-        let end = Bare::new(side, &networks);
+        let plan = RandomPlan::new(seed);
+        let end = Bare::new(side, &plan.networks);
         // The test speaks for the cluster.
         end.cluster.nft("table inet mute { chain in { type filter hook prerouting priority -400; policy drop; }; }");
         let tun = end.tun();
         end.agent().set("proxy-mark", PROXY_MARK).once().success();
-        Bench { end, tun, networks, translator: Translator::new(&Plan::new(&request).unwrap()), rng }
-    }
-
-    /// A real seed address and a real shoot address, neither of them the end's own.
-    fn hosts(&mut self) -> (IpAddr, IpAddr) {
-        let mut pick = |ranges: Vec<IpNet>| loop {
-            let IpNet::V4(range) = ranges[self.rng.usize(..ranges.len())] else { unreachable!() };
-            let address = IpAddr::V4(range.network() | Ipv4Addr::from_bits(self.rng.u32(..)) & range.hostmask());
-            if address != self.end.address() {
-                return address;
-            }
-        };
-        (pick(self.networks.seed_pods.clone()), pick(self.networks.shoot_ranges().collect()))
-    }
-
-    fn data(&mut self, lengths: std::ops::Range<usize>) -> Vec<u8> {
-        (0..self.rng.usize(lengths)).map(|_| self.rng.u8(..)).collect()
-    }
-
-    fn rewritten(&self, direction: Direction, packet: &[u8]) -> Vec<u8> {
-        let mut packet = packet.to_vec();
-        assert!(self.translator.rewrite_packet(direction, &mut packet).unwrap() >= 2);
-        packet
+        Bench { end, tun, plan }
     }
 
     /// The next packet in the tunnel must be what the rewriter makes of `real`, after `hops` routers.
@@ -80,20 +35,13 @@ impl Bench {
     fn assert_tunnel_carries(&self, sender: nat_core::Side, real: &[u8], hops: u8) {
         let seen = self.tun.expect(|packet| packet.source.is_ipv4()).bytes;
         let real = edit(real, |header| header.time_to_live -= hops);
-        assert_eq!(seen, self.rewritten(Direction::ToAlias(sender), &real), "{real:?} in {:?}", self.networks);
+        assert_eq!(
+            seen,
+            self.plan.rewritten(Direction::ToAlias(sender), &real),
+            "{real:?} in {:?}",
+            self.plan.networks
+        );
     }
-}
-
-fn edit(packet: &[u8], change: impl FnOnce(&mut Ipv4Header)) -> Vec<u8> {
-    let (header, payload) = Ipv4Header::from_slice(packet).unwrap();
-    assemble(header, payload, change)
-}
-
-fn assemble(mut header: Ipv4Header, payload: &[u8], change: impl FnOnce(&mut Ipv4Header)) -> Vec<u8> {
-    change(&mut header);
-    header.set_payload_len(payload.len()).unwrap();
-    header.header_checksum = header.calc_header_checksum();
-    [&header.to_bytes()[..], payload].concat()
 }
 
 /// Pieces of equal size, which is how the kernel cuts the packet again after conntrack has joined it.
@@ -109,18 +57,6 @@ fn fragments(packet: &[u8]) -> Vec<Vec<u8>> {
     payload.chunks(1480).enumerate().map(fragment).collect()
 }
 
-fn without_udp_checksum(mut packet: Vec<u8>) -> Vec<u8> {
-    packet[26..28].fill(0);
-    packet
-}
-
-/// A datagram whose checksum, with the addresses of `twin`, computes to zero.
-fn udp_summing_to_zero(from: SocketAddr, to: SocketAddr, twin: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
-    let packet = packet::udp(from, to, &twin(&packet::udp(from, to, &[0, 0]))[26..28]);
-    assert_eq!(twin(&packet)[26..28], [0xff, 0xff]);
-    packet
-}
-
 #[test]
 fn the_proxys_packets_enter_the_tunnel_as_the_rewriter_writes_them() {
     const INTO_TUNNEL: Direction = Direction::ToAlias(nat_core::Side::Seed);
@@ -130,19 +66,19 @@ fn the_proxys_packets_enter_the_tunnel_as_the_rewriter_writes_them() {
         let proxy = bench.end.enter(|| Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::from(255))).unwrap());
         proxy.set_mark(PROXY_MARK).unwrap();
         for flow in 1..=FLOWS {
-            let (source, destination) = bench.hosts();
+            let (source, destination) = bench.plan.hosts(bench.end.address());
             let (from, to) = (SocketAddr::new(source, 20_000 + flow), SocketAddr::new(destination, 443));
-            let data = bench.data(1..1300);
+            let data = bench.plan.data(1..1300);
             let whole = match flow % 7 {
                 0 => packet::tcp(from, to, &data, |tcp| tcp.syn = true),
                 1 => packet::udp(from, to, &data),
                 2 => without_udp_checksum(packet::udp(from, to, &data)),
-                3 => udp_summing_to_zero(from, to, |packet| bench.rewritten(INTO_TUNNEL, packet)),
+                3 => udp_summing_to_zero(from, to, |packet| bench.plan.rewritten(INTO_TUNNEL, packet)),
                 4 => packet::icmp(source, destination, (8, 0), [0, flow as u8, 0, 1], &data),
                 5 => edit(&packet::udp(from, to, &data), |header| header.protocol = IpNumber(200 + flow as u8 / 7)),
-                _ => packet::udp(from, to, &bench.data(1500..8000)),
+                _ => packet::udp(from, to, &bench.plan.data(1500..8000)),
             };
-            let no_operations = vec![1; if whole.len() < 1400 { 4 * bench.rng.usize(..4) } else { 0 }];
+            let no_operations = vec![1; if whole.len() < 1400 { 4 * bench.plan.rng.usize(..4) } else { 0 }];
             let pieces = fragments(&edit(&whole, |header| {
                 header.identification = flow;
                 header.options = no_operations[..].try_into().unwrap();
@@ -163,9 +99,9 @@ fn the_shoots_answers_and_icmp_errors_enter_the_tunnel_as_the_rewriter_writes_th
         let mut bench = Bench::new(Side::Shoot, seed);
         let (mut capture, mac) = (bench.end.capture(), bench.end.mac("eth0"));
         for flow in 1..=FLOWS {
-            let (client, server) = bench.hosts();
-            let (data, error) = (bench.data(1..400), bench.rng.choice([(3, 3), (11, 0), (12, 0)]).unwrap());
-            let quoted = bench.rng.choice([28, 500]).unwrap();
+            let (client, server) = bench.plan.hosts(bench.end.address());
+            let (data, error) = (bench.plan.data(1..400), bench.plan.rng.choice([(3, 3), (11, 0), (12, 0)]).unwrap());
+            let quoted = bench.plan.rng.choice([28, 500]).unwrap();
             // The client is a parameter since the cluster sees the masqueraded one, and the rewriter the real one.
             let (to, echo) = (SocketAddr::new(server, 443), |port: u16| (u32::from(port) << 16).to_be_bytes());
             let question = |from: SocketAddr| match flow % 4 {
@@ -186,7 +122,7 @@ fn the_shoots_answers_and_icmp_errors_enter_the_tunnel_as_the_rewriter_writes_th
             };
 
             let real = SocketAddr::new(client, 20_000 + flow);
-            bench.tun.send(&bench.rewritten(Direction::ToAlias(nat_core::Side::Seed), &question(real)));
+            bench.tun.send(&bench.plan.rewritten(Direction::ToAlias(nat_core::Side::Seed), &question(real)));
             let arrived: Captured = wait_for("the question to reach the cluster", || {
                 capture.take_on("eth0").into_iter().find(|packet| packet.outgoing && packet.destination == server)
             });

@@ -36,7 +36,9 @@ fn the_systemd_unit_is_valid_and_its_command_reports_ready() {
     netns.run(&format!("chmod -R a+rwX {}", folder.path().display()));
     Outcome::of(command(&example), "").assert_fails(value("RestartPreventExitStatus").parse().unwrap(), &["side"]);
 
-    let _agent = Process::spawn("twinat", command(&example.replace("#side", "side")));
+    netns.set_forwarding(true);
+    let _agent =
+        Process::spawn("twinat", command(&(example.replace("#side: seed", "side: shoot") + "\nfast-path: require\n")));
     let mut message = [0; 64];
     systemd.set_read_timeout(Some(patience())).and_then(|()| systemd.recv(&mut message)).unwrap();
     assert!(message.starts_with(b"READY=1") && !netns.twinat_table().is_empty());

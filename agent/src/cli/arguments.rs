@@ -23,6 +23,9 @@ pub struct ServerArgs {
     #[arg(long, env = "TWINAT_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9470")]
     #[arg(value_parser = <SocketAddr as Value>::parse)]
     pub listen: SocketAddr,
+    /// Switch the fast path off in every pod, whatever its settings say
+    #[arg(long)]
+    pub no_fast_path: bool,
     /// The format of the log on stderr
     #[arg(long, env = "TWINAT_LOG_FORMAT", value_name = "text|json", default_value = "text")]
     #[arg(value_parser = <LogFormat as Value>::parse)]

@@ -1,5 +1,6 @@
 //! Asks a running agent for its `/status`. The answer is bounded in size and time, and its text is not trusted.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
@@ -12,6 +13,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
+use twinat_netlink::conntrack::FlowId;
 
 use crate::daemon::http::LOCAL_SOCKET;
 use crate::kube::node::api::{NodeStatus, PodName, PodStatus};
@@ -71,9 +73,7 @@ impl AgentArgs {
             pods: Option<IgnoredAny>,
             programmed: Option<IgnoredAny>,
         }
-        let url = self.agent.clone().or(listen.map(AgentUrl::from)).unwrap_or_default();
-        let path = self.pod.as_ref().map_or("/status".into(), PodName::status_path);
-        let body = url.get(&path, self.agent.is_none() && self.pod.is_none())?;
+        let (url, body) = self.get("/status", listen)?;
         let answer = serde_json::from_slice(&body).and_then(|keys| match keys {
             Keys { pods: Some(_), .. } => serde_json::from_slice(&body).map(Answer::Node),
             Keys { programmed: Some(_), .. } => serde_json::from_slice(&body).map(Answer::Pod),
@@ -83,6 +83,19 @@ impl AgentArgs {
             Ok(Answer::End(_) | Answer::Node(_)) if self.pod.is_some() => Err(Error::NoPods(url)),
             answer => answer.map_err(|cause| Error::Stranger(url, excerpt(&cause.to_string()))),
         }
+    }
+
+    /// The connections on the agent's fast path.
+    pub fn cached_flows(&self, listen: Option<SocketAddr>) -> Result<BTreeSet<FlowId>, Error> {
+        let (url, body) = self.get("/cached-flows", listen)?;
+        let flows = serde_json::from_slice::<Vec<u32>>(&body);
+        Ok(flows.map_err(|cause| Error::Stranger(url, excerpt(&cause.to_string())))?.into_iter().map(FlowId).collect())
+    }
+
+    fn get(&self, page: &str, listen: Option<SocketAddr>) -> Result<(AgentUrl, Bytes), Error> {
+        let url = self.agent.clone().or(listen.map(AgentUrl::from)).unwrap_or_default();
+        let path = self.pod.as_ref().map_or(page.into(), |pod| format!("{page}?pod={pod}"));
+        url.get(&path, self.agent.is_none() && self.pod.is_none()).map(|body| (url, body))
     }
 }
 

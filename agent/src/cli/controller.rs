@@ -65,6 +65,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         certificate_rotation: args.certificate_rotation,
         health_interval: args.health_interval,
         fallback_after: args.fallback_after,
+        no_fast_path: args.server.no_fast_path,
     };
     let server = controller::run(settings, args.webhook_listen, args.server.listen);
     args.server.run_until_signal(server, "stopping; the injected pods go on")

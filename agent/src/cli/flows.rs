@@ -1,5 +1,6 @@
 //! `twinat flows`: the connections that cross the tunnel, streamed from conntrack.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
@@ -10,7 +11,7 @@ use nat_core::Class;
 use twinat_netlink::conntrack::Conntrack;
 use twinat_netlink::route::Network;
 
-use super::subject::Subject;
+use super::subject::{Subject, listener};
 use crate::cli::client::AgentArgs;
 use crate::cli::output::Format;
 use crate::config::{Key, SettingsArgs};
@@ -29,7 +30,7 @@ const CLASSES: [Class; 3] = [Class::ShootPods, Class::ShootServices, Class::Shoo
 /// List the connections that cross the tunnel, with their real addresses and aliases
 ///
 /// The plan is the running agent's, and --site then picks the connections with one site. Without an agent, the plan
-/// comes from the settings.
+/// comes from the settings. The state `cached` is that of an established connection on the fast path.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -51,6 +52,14 @@ pub struct Args {
     settings: SettingsArgs,
 }
 
+#[derive(serde::Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    crossing: Crossing<'a>,
+    /// It is on the fast path.
+    cached: bool,
+}
+
 /// Writes each connection as it comes, so the columns are as wide as the plan's addresses can be.
 struct Printer<W> {
     out: W,
@@ -63,6 +72,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let subject = Subject::find(&args.agent, &args.settings.raw())?;
     let intent = subject.required_config(&args.settings)?.intent;
     let site = wanted_site(&args, &intent)?;
+    let fast_path = subject.status.as_ref().ok().and_then(|status| status.readings.fast_path.as_ref());
+    let cached = match fast_path.is_some_and(|fast_path| fast_path.flows > 0) {
+        true => args.agent.cached_flows(listener(&args.settings.raw()))?,
+        false => BTreeSet::new(),
+    };
     subject.enter()?;
     // What an address stands for does not depend on the namespace's devices and routes.
     let classifier = Classifier::new(&Host::new(&intent, &Network::default(), &[]));
@@ -75,7 +89,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 site.is_none_or(|site| [crossing.source.site, crossing.destination.site].contains(&Some(site)));
             let is_selected =
                 is_with_the_site && args.selects(&crossing) && (args.all || !classifier.may_be_canary(&entry.flow));
-            printed = if is_selected { printer.print(&crossing) } else { Ok(()) };
+            printed = if is_selected {
+                printer.print(&Row { crossing, cached: cached.contains(&entry.id()) })
+            } else {
+                Ok(())
+            };
         }
     })?;
     printed.and_then(|()| printer.finish())?;
@@ -109,11 +127,11 @@ impl<W: Write> Printer<W> {
         Printer { out, format, width: if intent.has_ipv6() { 34 } else { "255.255.255.255:65535".len() }, count: 0 }
     }
 
-    fn print(&mut self, crossing: &Crossing<'_>) -> io::Result<()> {
+    fn print(&mut self, row @ Row { crossing, cached }: &Row<'_>) -> io::Result<()> {
         self.count += 1;
         if self.format == Format::Json {
             self.out.write_all(if self.count == 1 { b"[\n" } else { b",\n" })?;
-            return Ok(serde_json::to_writer(&mut self.out, crossing)?);
+            return Ok(serde_json::to_writer(&mut self.out, row)?);
         }
         if self.count == 1 {
             self.row([
@@ -134,6 +152,7 @@ impl<W: Write> Printer<W> {
         };
         let [from_real, to_real] = [from, to].map(|end| cell(end.real, end.port));
         let [from_alias, to_alias] = [from, to].map(|end| cell(end.alias, end.alias_port));
+        let state = if *cached { "cached" } else { state };
         self.row([&protocol, state, &class, &from_real, &to_real, &from_alias, &to_alias])
     }
 

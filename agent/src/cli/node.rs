@@ -68,7 +68,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let selection = Selection { node: args.node_name, pods: args.selector, namespaces: args.namespace_selector };
     let mode = if args.dry_run { Mode::DryRun } else { Mode::Program };
-    let agent = node::run(selection, mode, args.deletion_grace_period, args.owner, args.server.listen);
+    let agent = node::run(
+        selection,
+        mode,
+        args.deletion_grace_period,
+        args.owner,
+        args.server.no_fast_path,
+        args.server.listen,
+    );
     args.server.run_until_signal(agent, "stopping; all rules and routes stay in place")
 }
 

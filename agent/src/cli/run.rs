@@ -135,6 +135,10 @@ impl http::Pages for Observer {
     fn status(&self, _query: Option<&str>) -> Result<String, String> {
         serde_json::to_string(&Observer::status(self)).map_err(|error| error.to_string())
     }
+
+    fn cached_flows(&self, _query: Option<&str>) -> Result<Vec<u32>, String> {
+        Ok(Observer::cached_flows(self))
+    }
 }
 
 /// It does nothing unless systemd started this process.

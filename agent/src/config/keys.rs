@@ -33,6 +33,8 @@ pub enum Key {
     Canary,
     OnMismatch,
     LockTable,
+    FastPath,
+    FastPathFlows,
     ResyncInterval,
     SetSysctls,
     Listen,
@@ -110,6 +112,8 @@ pub const GROUPS: [(&str, &[Spec]); 5] = [
     ]),
     ("The daemon", &[
         one(Key::LockTable, "lock-table", "auto|require|guard|off", "Protect the rules from other programs. auto: lock the table, or guard it with a copy where the kernel cannot [default: auto]"),
+        one(Key::FastPath, "fast-path", "auto|require|off", "Forward busy connections from a cache in eBPF. auto: where the kernel and the capabilities allow [default: auto]"),
+        one(Key::FastPathFlows, "fast-path-flows", "N", "The most connections in that cache [default: 131072]"),
         one(Key::ResyncInterval, "resync-interval", "DURATION", "Time between full comparisons, besides those that events prompt [default: 30s]"),
         Spec { key: Key::SetSysctls, name: "set-sysctls", shape: Shape::Switch, value: "BOOL", help: "Allow turning on forwarding in this namespace. cleanup does not undo it" },
         one(Key::Listen, "listen", "ADDR", "Where /metrics, /healthz, /readyz and /status are served [default: 127.0.0.1:9470]"),
@@ -143,6 +147,7 @@ impl Key {
             }
             Path | PathInterval | PathMisses | LearnTimeout | Peer | TransferNetwork => Scope::SeedShoot,
             Pool | Tunnel | Routes | Mss | ProbePort | Canary | OnMismatch => Scope::Both,
+            FastPath | FastPathFlows => Scope::Both,
             LockTable | ResyncInterval | SetSysctls | Listen | LogFormat | LogLevel => Scope::Both,
         }
     }

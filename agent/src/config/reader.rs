@@ -11,6 +11,7 @@ use super::keys::{Key, Scope};
 use super::raw::RawSettings;
 use super::settings::{DaemonSettings, ProcessSettings};
 use super::values::{LogFormat, Value};
+use crate::dataplane::FastPathSettings;
 use crate::input::BadInput;
 use crate::intent::{MAX_PATHS, OnMismatch, PeerAddresses, Probing};
 use crate::status::LockMode;
@@ -47,6 +48,10 @@ impl<'a> Reader<'a> {
             lock: self.one(Key::LockTable).unwrap_or(LockMode::Auto),
             resync_interval: self.within(Key::ResyncInterval, millis(100)..=seconds(86_400)).unwrap_or(seconds(30)),
             set_sysctls: self.one(Key::SetSysctls).unwrap_or(false),
+            fast_path: FastPathSettings {
+                mode: self.one(Key::FastPath).unwrap_or_default(),
+                max_flows: self.within(Key::FastPathFlows, 1..=1 << 22).unwrap_or(1 << 17),
+            },
         }
     }
 

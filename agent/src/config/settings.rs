@@ -9,6 +9,7 @@ use nat_core::{Compat, Plan, Request, Side, SiteId, SitePlan, Topology};
 use twinat_netlink::nft::{DevicePattern, Sender};
 
 use super::values::{LogFormat, RouteMode};
+use crate::dataplane::FastPathSettings;
 use crate::intent::{EchoTiming, Others, Path, Probing};
 use crate::status::LockMode;
 
@@ -91,6 +92,7 @@ pub struct DaemonSettings {
     pub lock: LockMode,
     pub resync_interval: Duration,
     pub set_sysctls: bool,
+    pub fast_path: FastPathSettings,
 }
 
 /// What concerns the process, and not one namespace. A reload cannot change these.

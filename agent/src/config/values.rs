@@ -8,7 +8,7 @@ use nat_core::{Class, Compat, Endpoint, NetworkRequest, Range, Service, Side, Si
 use twinat_netlink::nft::{DevicePattern, InvalidDevice};
 
 use crate::intent::{OnMismatch, Others, Path};
-use crate::status::LockMode;
+use crate::status::{FastPathMode, LockMode};
 
 /// Something that one word of a setting can be.
 pub trait Value: Sized {
@@ -187,6 +187,7 @@ choices! {
     OnMismatch { "drop" => Drop, "warn" => Warn }
     Others { "drop" => Drop, "leave" => Leave }
     LockMode { "auto" => Auto, "require" => Require, "guard" => Guard, "off" => Off }
+    FastPathMode { "auto" => Auto, "require" => Require, "off" => Off }
     LogFormat { "text" => Text, "json" => Json }
     tracing::Level { "error" => ERROR, "warn" => WARN, "info" => INFO, "debug" => DEBUG, "trace" => TRACE }
 }

@@ -17,7 +17,7 @@ use crate::input::BadInput;
 use crate::intent::EssentialAddress;
 use crate::peer::{self, Sessions};
 use crate::profile::Config;
-use crate::status::{LockMode, Protection};
+use crate::status::{FastPathMode, LockMode, Protection};
 
 /// A running agent. Dropping it stops the thread and closes its sockets, and leaves the rules and routes in place.
 pub struct Agent {
@@ -41,14 +41,19 @@ impl Agent {
     pub fn start(claim: Claim, config: Config, essential: Vec<EssentialAddress>) -> Result<Self, Error> {
         let heartbeat = Heartbeat::start();
         let intent = config.intent.clone();
-        let kernel = Kernel::open()?;
-        let waker = kernel.waker();
+        let mut kernel = Kernel::open()?;
+        if config.daemon.fast_path.mode == FastPathMode::Require {
+            // A refusal must come before any change.
+            kernel.configure_fast_path(config.daemon.fast_path, &intent)?;
+        }
+        let (waker, fast_path) = (kernel.waker(), kernel.fast_path());
         let mut controller = Controller::new(kernel, Sessions::new(peer::open_online), config, essential)?;
-        let counters = Arc::new(Mutex::new(CounterReader::open()?));
+        let counters = Arc::new(Mutex::new(CounterReader::open(fast_path, &intent)?));
         if let Some(error) = controller.round().into_iter().find(Error::is_permanent) {
             controller.give_up();
             return Err(error);
         }
+        controller.configure_fast_path()?;
         info!("keeping {}", intent.summary());
         if intent.lock == LockMode::Auto && controller.rules_are_in_force() {
             match controller.snapshot().protection {
@@ -106,7 +111,7 @@ impl Drop for Agent {
 }
 
 /// Runs the daemon's first round in the calling thread's namespace, and returns why that is not ready. The table is
-/// neither locked nor guarded, since both need a process to hold them.
+/// neither locked nor guarded, and there is no fast path, since those need a process to hold them.
 pub fn apply_once(_claim: &Claim, mut config: Config, essential: Vec<EssentialAddress>) -> Result<Vec<String>, Error> {
     let mut kernel = Kernel::open()?;
     if config.intent.lock == LockMode::Require && !features::can_lock(kernel.table().nftables())? {

@@ -30,7 +30,7 @@ use crate::input::BadInput;
 use crate::intent::{Classifier, EssentialAddress, Host, RouteChoices};
 use crate::peer::{OwnState, Sessions};
 use crate::profile::Config;
-use crate::status::PeerReport;
+use crate::status::{FastPathMode, PeerReport};
 use crate::text::escape;
 
 pub(super) enum Command {
@@ -183,6 +183,11 @@ impl<Plane: DataPlane> Controller<Plane> {
             failures.extend(started.err().map(Error::from));
         }
         failures
+    }
+
+    /// Loading takes far longer than a change of rules, so this comes after that.
+    pub fn configure_fast_path(&mut self) -> Result<(), Error> {
+        Ok(self.plane.configure_fast_path(self.config.daemon.fast_path, &self.config.intent)?)
     }
 
     /// Waits for the sweep that the last round started, and removes the rules that waited for it.
@@ -388,6 +393,10 @@ impl<Plane: DataPlane> Controller<Plane> {
 
     /// It fails only if the settings can never be applied. After any other failure they are tried again.
     fn switch_to(&mut self, config: Config) -> Result<(), Error> {
+        if config.daemon.fast_path.mode == FastPathMode::Require {
+            // A refusal must come before any change.
+            self.plane.configure_fast_path(config.daemon.fast_path, &config.intent)?;
+        }
         let network = self.plane.network();
         let now = self.plane.now();
         self.sessions.configure(&config.intent, network.as_ref().unwrap_or(&Network::default()), &[], now)?;
@@ -411,7 +420,7 @@ impl<Plane: DataPlane> Controller<Plane> {
         self.prompt(Part::Routes, Trigger::Reload);
         match self.run_rules_job() {
             Err(error) if error.is_permanent() => Err(error),
-            _ => Ok(()),
+            _ => self.configure_fast_path(),
         }
     }
 }

@@ -42,6 +42,11 @@ pub trait Pages: Send + Sync + 'static {
 
     /// The JSON for `/status` with this query, or why there is none.
     fn status(&self, query: Option<&str>) -> Result<String, String>;
+
+    /// Conntrack's numbers for the connections on the fast path, or why they are unknown.
+    fn cached_flows(&self, _query: Option<&str>) -> Result<Vec<u32>, String> {
+        Err("this process forwards nothing".into())
+    }
 }
 
 /// `[::]` stands for every address of both families, also on a kernel without IPv6.
@@ -110,6 +115,10 @@ async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, pages: Ar
 }
 
 fn respond(pages: &dyn Pages, method: &Method, uri: &Uri) -> Response<Full<Bytes>> {
+    let json = |page: Result<String, String>| match page {
+        Ok(json) => (StatusCode::OK, "application/json", json),
+        Err(cause) => (StatusCode::NOT_FOUND, TEXT, cause + "\n"),
+    };
     let (status, kind, body) = match uri.path() {
         _ if method != Method::GET && method != Method::HEAD => (StatusCode::METHOD_NOT_ALLOWED, TEXT, String::new()),
         "/metrics" => (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", pages.metrics()),
@@ -121,10 +130,8 @@ fn respond(pages: &dyn Pages, method: &Method, uri: &Uri) -> Response<Full<Bytes
             [] => (StatusCode::OK, TEXT, "ready\n".into()),
             faults => (StatusCode::SERVICE_UNAVAILABLE, TEXT, faults.join("\n") + "\n"),
         },
-        "/status" => match pages.status(uri.query()) {
-            Ok(json) => (StatusCode::OK, "application/json", json),
-            Err(cause) => (StatusCode::NOT_FOUND, TEXT, cause + "\n"),
-        },
+        "/status" => json(pages.status(uri.query())),
+        "/cached-flows" => json(pages.cached_flows(uri.query()).map(|flows| serde_json::json!(flows).to_string())),
         _ => (StatusCode::NOT_FOUND, TEXT, "try /metrics, /healthz, /readyz or /status\n".into()),
     };
     let mut response = Response::new(Full::from(body));

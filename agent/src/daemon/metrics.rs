@@ -112,6 +112,12 @@ const METRICS: &[Metric] = metrics! {
         |agent, out| agent.kernel.conntrack.iter().for_each(|usage| out.add([], usage.limit));
     Counter "conntrack_deleted_total" "Tracked connections that were deleted because they disagreed with the plan."
         |agent, out| out.add([], agent.snapshot.conntrack_deleted as f64);
+    Gauge "fast_path" "Whether the fast path runs."
+        |agent, out| agent.kernel.fast_path.iter().for_each(|fast_path| out.add([], fast_path.active));
+    Gauge "fast_path_flows" "Connections in the fast path's cache."
+        |agent, out| agent.kernel.fast_path.iter().for_each(|fast_path| out.add([], fast_path.flows));
+    Counter "fast_path_packets_total" "Packets that the fast path forwarded."
+        |agent, out| agent.kernel.fast_path.iter().for_each(|fast_path| out.add([], fast_path.packets as f64));
     Gauge "tunnel_up" "Whether the tunnel device is up and has a carrier."
         |agent, out| agent.kernel.tunnels.iter().for_each(|tunnel| out.add([("device", &tunnel.device)], tunnel.up));
     Counter "tunnel_bytes_total" "Bytes through the tunnel device." |agent, out| {

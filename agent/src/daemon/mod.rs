@@ -17,6 +17,7 @@ mod reload;
 mod routes;
 mod rules;
 mod scheduler;
+mod site_traffic;
 mod snapshot;
 mod sweeper;
 mod vpn2;

@@ -8,10 +8,11 @@ use tokio::sync::watch;
 use twinat_netlink::conntrack::Conntrack;
 use twinat_netlink::route::{Link, Rtnl};
 
+use super::site_traffic::{Counters, SiteTraffic};
 use super::snapshot::Snapshot;
 use crate::dataplane::routes::ROUTE_PROTOCOL;
 use crate::dataplane::rules::connection_series;
-use crate::dataplane::{Error, SiteBytes, TableClient};
+use crate::dataplane::{Error, FastPath, SiteBytes, TableClient};
 use crate::intent::Intent;
 use crate::peer::SiteHealth;
 use crate::profile::Profile;
@@ -32,6 +33,8 @@ pub(super) struct CounterReader {
     table: TableClient,
     rtnl: Rtnl,
     conntrack: Conntrack,
+    fast_path: FastPath,
+    site_traffic: SiteTraffic,
 }
 
 impl Observer {
@@ -54,7 +57,13 @@ impl Observer {
     /// Empty if the counters cannot be read, and where there are no sites.
     pub(super) fn site_bytes(&self, intent: &Intent) -> BTreeMap<SiteId, SiteBytes> {
         let counters = self.counters.upgrade().filter(|_| intent.mutual().is_some());
-        counters.and_then(|counters| counters.lock().ok()?.table.site_bytes(intent).ok()).unwrap_or_default()
+        counters.and_then(|counters| counters.lock().ok()?.site_bytes(intent).ok()).unwrap_or_default()
+    }
+
+    /// Conntrack's numbers for the connections on the fast path.
+    pub fn cached_flows(&self) -> Vec<u32> {
+        let flows = self.counters.upgrade().and_then(|counters| Some(counters.lock().ok()?.fast_path.flows()));
+        flows.unwrap_or_default().into_iter().map(|flow| flow.0).collect()
     }
 
     pub fn status(&self) -> Status {
@@ -123,12 +132,29 @@ impl Observer {
 }
 
 impl CounterReader {
-    pub fn open() -> Result<Self, Error> {
-        Ok(CounterReader {
+    pub fn open(fast_path: FastPath, intent: &Intent) -> Result<Self, Error> {
+        let mut reader = CounterReader {
             table: TableClient::open()?,
             rtnl: Rtnl::open(ROUTE_PROTOCOL)?,
             conntrack: Conntrack::open()?,
-        })
+            fast_path,
+            site_traffic: SiteTraffic::default(),
+        };
+        // The rules of an earlier agent have counted on.
+        let inherited = reader.site_counters(intent).unwrap_or_default().into_iter();
+        reader.site_traffic = SiteTraffic::starting_at(inherited.map(|(id, at)| (intent.site(id).name.clone(), at)));
+        Ok(reader)
+    }
+
+    fn site_bytes(&mut self, intent: &Intent) -> Result<BTreeMap<SiteId, SiteBytes>, Error> {
+        let counters = self.site_counters(intent)?.into_iter();
+        Ok(counters.map(|(id, counters)| (id, self.site_traffic.add(&intent.site(id).name, counters))).collect())
+    }
+
+    fn site_counters(&mut self, intent: &Intent) -> Result<Vec<(SiteId, Counters)>, Error> {
+        let cached = self.fast_path.site_bytes();
+        let both = |(id, by_rules)| (id, [by_rules, cached.get(&intent.site(id).name).copied().unwrap_or_default()]);
+        Ok(self.table.site_bytes(intent)?.into_iter().map(both).collect())
     }
 
     fn read(&mut self, intent: &Intent) -> Readings {
@@ -138,6 +164,7 @@ impl CounterReader {
             drops: self.table.drops().unwrap_or_default(),
             tunnels: self.tunnels(intent),
             conntrack: usage.map(|usage| ConntrackUsage { entries: usage.entries, limit: usage.limit }),
+            fast_path: self.fast_path.report(),
         }
     }
 

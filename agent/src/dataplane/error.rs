@@ -21,6 +21,8 @@ pub enum Error {
         "this kernel lets no user namespace rewrite packets, which this gateway must do for sites with no agent, for transit, or for a network with no alias; run it on the host, or in a privileged container"
     )]
     CannotRewrite,
+    #[error("the fast path is required, but {0}; use --fast-path auto, which goes without it")]
+    NoFastPath(String),
     #[error("a twinat agent is running in this network namespace; stop it first")]
     AgentRunning,
 }
@@ -36,7 +38,8 @@ impl Error {
         match self {
             Error::Netlink(error) => error.is_permanent(),
             Error::LockedByOther(_) => false,
-            Error::CannotLock | Error::CannotGuard | Error::CannotRewrite | Error::AgentRunning => true,
+            Error::CannotLock | Error::CannotGuard | Error::CannotRewrite | Error::NoFastPath(_) => true,
+            Error::AgentRunning => true,
         }
     }
 

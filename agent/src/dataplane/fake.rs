@@ -14,6 +14,7 @@ use twinat_netlink::route::{LinkIndex, Network, Route};
 use twinat_netlink::{self as netlink, Difference, ObjectKind};
 
 use super::error::Error;
+use super::fast_path::FastPathSettings;
 use super::firewall::Netmap;
 use super::interface::{Changes, DataPlane, Inheritance, SweepScope};
 use super::rules::{Recovered, recover};
@@ -187,6 +188,10 @@ impl DataPlane for Fake {
     }
 
     fn sync_arp_rules(&mut self, _: Option<&Table>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn configure_fast_path(&mut self, _: FastPathSettings, _: &Arc<Intent>) -> Result<(), Error> {
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::Instant;
 
 use twinat_netlink::Difference;
@@ -10,6 +11,7 @@ use twinat_netlink::nft::{IpVersion, RepairMode, Table};
 use twinat_netlink::route::{LinkIndex, Network, Route};
 
 use super::error::Error;
+use super::fast_path::FastPathSettings;
 use super::firewall::Netmap;
 use super::rules::Recovered;
 use crate::intent::{Classifier, Intent};
@@ -34,6 +36,9 @@ pub trait DataPlane {
 
     /// Makes the table for ARP equal `table`, or removes it. A kernel that cannot have one goes without.
     fn sync_arp_rules(&mut self, table: Option<&Table>) -> Result<(), Error>;
+
+    /// Starts, keeps or stops the fast path. It fails only if that is required, and cannot run.
+    fn configure_fast_path(&mut self, settings: FastPathSettings, intent: &Arc<Intent>) -> Result<(), Error>;
 
     /// What protected the table when it was last read.
     fn protection(&self) -> Protection;

@@ -16,6 +16,7 @@ use twinat_netlink::{Difference, Event, Monitor};
 
 use super::adoption;
 use super::error::Error;
+use super::fast_path::{FastPath, FastPathSettings};
 use super::firewall::{self, Firewalls, Netmap};
 use super::interface::{Changes, DataPlane, Inheritance, SweepScope};
 use super::routes::{FALLBACK_METRIC, ROUTE_METRIC, ROUTE_PROTOCOL};
@@ -34,6 +35,7 @@ pub struct Kernel {
     /// The last wait ended with no event on it. One that has come since ends the next wait at once.
     monitor_is_quiet: bool,
     waker: Waker,
+    fast_path: FastPath,
     sweep: Option<Sweep>,
     flows_deleted: Arc<AtomicU64>,
     /// Connections were adopted, and no sweep has started since.
@@ -64,6 +66,7 @@ impl Kernel {
             monitor: Monitor::open()?,
             monitor_is_quiet: false,
             waker: Waker(waker.map_err(io::Error::from).map_err(Error::at("open an event descriptor"))?.into()),
+            fast_path: FastPath::default(),
             sweep: None,
             flows_deleted: Arc::default(),
             is_adopting: false,
@@ -72,6 +75,10 @@ impl Kernel {
 
     pub fn waker(&self) -> Waker {
         self.waker.clone()
+    }
+
+    pub fn fast_path(&self) -> FastPath {
+        self.fast_path.clone()
     }
 
     pub fn table(&mut self) -> &mut TableClient {
@@ -110,6 +117,7 @@ impl DataPlane for Kernel {
                 changes.network |= port != self.rtnl.port() && concerns(intent, &self.links, route)
             }
             Event::Device | Event::RoutingEventsLost => changes.network = true,
+            Event::Neighbour => {}
         });
         changes
     }
@@ -119,7 +127,14 @@ impl DataPlane for Kernel {
     }
 
     fn sync_rules(&mut self, table: &Table, lock: LockMode, mode: RepairMode) -> Result<Vec<Difference>, Error> {
-        self.table.sync(table, lock, mode)
+        let result = self.table.sync(table, lock, mode);
+        // The fast path hears of new rules by itself, but not before this returns.
+        self.fast_path.invalidate();
+        result
+    }
+
+    fn configure_fast_path(&mut self, settings: FastPathSettings, intent: &Arc<Intent>) -> Result<(), Error> {
+        self.fast_path.configure(settings, intent)
     }
 
     fn sync_arp_rules(&mut self, table: Option<&Table>) -> Result<(), Error> {
@@ -188,7 +203,12 @@ impl DataPlane for Kernel {
             adoption::track_sockets(&classifier);
         }
         let waker = self.waker();
-        self.sweep = Some(Sweep::start(classifier, scope, self.flows_deleted.clone(), move || waker.wake())?);
+        let (deleted, fast_path) = (self.flows_deleted.clone(), self.fast_path());
+        let when_ended = move || {
+            fast_path.invalidate();
+            deleted.fetch_add(1, Ordering::Relaxed);
+        };
+        self.sweep = Some(Sweep::start(classifier, scope, when_ended, move || waker.wake())?);
         Ok(())
     }
 
@@ -211,13 +231,14 @@ impl DataPlane for Kernel {
     }
 }
 
-/// The sweep's thread would keep the namespace alive.
+/// The threads of the sweep and the fast path would keep the namespace alive.
 impl Drop for Kernel {
     fn drop(&mut self) {
         if let Some(sweep) = self.sweep.take() {
             sweep.cancel();
             _ = sweep.join();
         }
+        self.fast_path.stop();
     }
 }
 

@@ -9,6 +9,7 @@ mod claim;
 mod error;
 #[cfg(test)]
 pub mod fake;
+mod fast_path;
 pub mod features;
 pub mod firewall;
 mod interface;
@@ -24,6 +25,7 @@ mod table;
 
 pub use claim::Claim;
 pub use error::Error;
+pub use fast_path::{FastPath, FastPathSettings};
 pub use interface::{DataPlane, SweepScope};
 pub use kernel::{Kernel, Waker};
 pub use presence::rules_are_in_force;

@@ -1,7 +1,7 @@
 //! The sweep streams the conntrack table, and does with each connection what the classifier says.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
 use tracing::info;
@@ -19,18 +19,18 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    /// It counts its deletions in `deleted`, and calls `when_done` from its own thread.
+    /// From its own thread, it calls `when_ended` after each connection that it deletes or cuts, and `when_done` at last.
     pub fn start(
         classifier: Classifier,
         scope: SweepScope,
-        deleted: Arc<AtomicU64>,
+        when_ended: impl Fn() + Send + 'static,
         when_done: impl FnOnce() + Send + 'static,
     ) -> Result<Self, Error> {
         let stopped = Arc::new(AtomicBool::new(false));
         let flag = stopped.clone();
         let span = tracing::Span::current();
         let thread = std::thread::Builder::new().name("sweep".into()).spawn(move || {
-            let result = span.in_scope(|| sweep(&classifier, scope, &flag, &deleted));
+            let result = span.in_scope(|| sweep(&classifier, scope, &flag, when_ended));
             flag.store(true, Ordering::SeqCst);
             when_done();
             result
@@ -51,7 +51,7 @@ impl Sweep {
     }
 }
 
-fn sweep(classifier: &Classifier, scope: SweepScope, stopped: &AtomicBool, deleted: &AtomicU64) -> Result<(), Error> {
+fn sweep(classifier: &Classifier, scope: SweepScope, stopped: &AtomicBool, when_ended: impl Fn()) -> Result<(), Error> {
     let mut reader = Conntrack::open()?;
     let mut editor = Conntrack::open()?;
     // Even an empty table takes milliseconds to walk.
@@ -60,8 +60,10 @@ fn sweep(classifier: &Classifier, scope: SweepScope, stopped: &AtomicBool, delet
     }
     let mut count = 0;
     let mut count_ended = |found: bool| {
-        count += u64::from(found);
-        deleted.fetch_add(found.into(), Ordering::Relaxed);
+        if found {
+            count += 1;
+            when_ended();
+        }
     };
     let mut first_failure = None;
     let required_mark = if scope == SweepScope::Stale { STALE_MARK } else { 0 };

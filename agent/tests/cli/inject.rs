@@ -53,6 +53,22 @@ fn it_adds_two_containers_and_keeps_all_else() {
 }
 
 #[test]
+fn only_a_sidecar_that_uses_the_fast_path_gets_its_capability_and_memory() {
+    for (settings, added, limit) in [
+        ("side: shoot", json!(["NET_ADMIN", "BPF"]), "128Mi"),
+        (r"side: shoot\nfast-path-flows: 4000", json!(["NET_ADMIN", "BPF"]), "66Mi"),
+        (r"side: shoot\nfast-path: off", json!(["NET_ADMIN"]), "64Mi"),
+        ("side: seed", json!(["NET_ADMIN"]), "64Mi"),
+    ] {
+        let list = as_json(MANIFESTS.replace("side: seed", settings));
+        let containers = &list["items"][1]["spec"]["template"]["spec"]["initContainers"];
+        let added_to = |index: usize| &containers[index]["securityContext"]["capabilities"]["add"];
+        assert_eq!((added_to(0), added_to(2)), (&json!(["NET_ADMIN"]), &added), "{settings}");
+        assert_eq!(containers[2]["resources"]["limits"]["memory"], limit, "{settings}");
+    }
+}
+
+#[test]
 fn a_second_run_changes_nothing_and_texts_stay_quoted() {
     let once = stdout(&mut inject(MANIFESTS, &[]).0);
     assert_eq!(stdout(&mut inject(&once, &[]).0), once);

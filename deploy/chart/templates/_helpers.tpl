@@ -52,6 +52,11 @@ networking.resources.gardener.cloud/to-all-shoots-kube-apiserver-tcp-443: allowe
 - {name: TWINAT_LOG_LEVEL, value: {{ .Values.logLevel | quote }}}
 {{- end }}
 
+{{/* Not empty if the fast path is switched off. The values of an older release, if reused, lack the key. */}}
+{{- define "twinat.noFastPath" -}}
+{{- if eq (toString .Values.fastPath) "false" }}true{{ end }}
+{{- end }}
+
 {{- define "twinat.probes" -}}
 readinessProbe:
   httpGet: {path: /readyz, port: metrics}
@@ -87,6 +92,9 @@ securityContext:
       - NET_ADMIN # rules and routes
       - SYS_ADMIN # entering a pod's network namespace
       - SYS_PTRACE # opening it through /proc
+      {{- if not (include "twinat.noFastPath" .) }}
+      - BPF # the fast path
+      {{- end }}
       {{- if .Values.pathEchoes }}
       - NET_RAW
       {{- end }}

@@ -51,6 +51,9 @@ spec:
             - {{ printf "--%s=%s" (kebabcase $key) . | quote }}
             {{- end }}
             {{- end }}
+            {{- if include "twinat.noFastPath" . }}
+            - --no-fast-path
+            {{- end }}
           env: {{- include "twinat.variables" . | nindent 12 }}
           ports:
             - {name: webhooks, containerPort: 9443}

@@ -53,6 +53,9 @@ spec:
             - {{ printf "--namespace-selector=%s" . | quote }}
             {{- end }}
             - --deletion-grace-period={{ .Values.deletionGracePeriod }}
+            {{- if include "twinat.noFastPath" . }}
+            - --no-fast-path
+            {{- end }}
             {{- if or .Values.dryRun .Values.cleanup }}
             - --dry-run
             {{- end }}

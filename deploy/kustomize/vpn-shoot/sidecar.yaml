@@ -39,7 +39,7 @@
       httpGet: {path: /healthz, port: 9470}
     resources:
       requests: {cpu: 5m, memory: 16Mi}
-      limits: {memory: 64Mi}
+      limits: {memory: 128Mi}
     securityContext:
       # Kubernetes gives added capabilities only to uid 0.
       runAsUser: 0
@@ -47,5 +47,6 @@
       runAsNonRoot: false
       allowPrivilegeEscalation: false
       readOnlyRootFilesystem: true
-      capabilities: {drop: [ALL], add: [NET_ADMIN]}
+      # BPF is for the fast path, which the agent can do without.
+      capabilities: {drop: [ALL], add: [NET_ADMIN, BPF]}
       seccompProfile: {type: RuntimeDefault}

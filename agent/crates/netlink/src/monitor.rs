@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use nix::libc::{self, RTM_DELROUTE, RTM_NEWROUTE};
+use nix::libc::{self, RTM_DELNEIGH, RTM_DELROUTE, RTM_NEWNEIGH, RTM_NEWROUTE};
 
 use crate::error::Error;
 use crate::nft::table_of;
@@ -25,8 +25,10 @@ pub enum Event<'a> {
     Table { family: u8, name: &'a CStr, port: u32 },
     /// This route was added or deleted.
     Route { route: ListedRoute, port: u32 },
-    /// A link, an address or a per-device sysctl changed.
+    /// A link, an address, a per-device sysctl or, for [`Monitor::of_forwarding`], a routing rule or a next hop changed.
     Device,
+    /// A neighbour changed. Only [`Monitor::of_forwarding`] hears this.
+    Neighbour,
     /// The kernel dropped nftables events, so any table may have changed.
     TableEventsLost,
     /// The kernel dropped routing events, so any device or route may have changed.
@@ -35,7 +37,7 @@ pub enum Event<'a> {
 
 impl Monitor {
     pub fn open() -> Result<Self, Error> {
-        let groups = [
+        Monitor::listen(&[
             libc::RTNLGRP_LINK,
             libc::RTNLGRP_IPV4_IFADDR,
             libc::RTNLGRP_IPV6_IFADDR,
@@ -43,10 +45,26 @@ impl Monitor {
             libc::RTNLGRP_IPV6_ROUTE,
             libc::RTNLGRP_IPV4_NETCONF,
             libc::RTNLGRP_IPV6_NETCONF,
-        ];
+        ])
+    }
+
+    /// Hears of all that can change what becomes of a forwarded IPv4 packet, apart from iptables-legacy and conntrack.
+    pub fn of_forwarding() -> Result<Self, Error> {
+        Monitor::listen(&[
+            libc::RTNLGRP_LINK,
+            libc::RTNLGRP_NEIGH,
+            libc::RTNLGRP_IPV4_IFADDR,
+            libc::RTNLGRP_IPV4_ROUTE,
+            libc::RTNLGRP_IPV4_RULE,
+            libc::RTNLGRP_IPV4_NETCONF,
+            libc::RTNLGRP_NEXTHOP,
+        ])
+    }
+
+    fn listen(groups: &[u32]) -> Result<Self, Error> {
         Ok(Monitor {
             nftables: Socket::netfilter(&[libc::NFNLGRP_NFTABLES as u32])?,
-            routing: Socket::open(mnl::Bus::Route, &groups).map_err(Error::at("listen for link and route events"))?,
+            routing: Socket::open(mnl::Bus::Route, groups).map_err(Error::at("listen for link and route events"))?,
         })
     }
 
@@ -72,6 +90,7 @@ impl Monitor {
                     each(Event::Route { route, port: message.port });
                 }
             }
+            RTM_NEWNEIGH | RTM_DELNEIGH => each(Event::Neighbour),
             _ => each(Event::Device),
         });
         if read.is_err() {

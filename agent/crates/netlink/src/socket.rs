@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::sys::socket::{setsockopt, sockopt};
-use rtnetlink::packet_core::{NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
+use rtnetlink::packet_core::{NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_ECHO, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
 
 use crate::error::{Error, is_errno};
 use crate::ffi::MnlSocket;
@@ -62,7 +62,8 @@ impl Socket {
         self.socket.0.send(&request)?;
         let mut result = Ok(());
         self.drain(usize::MAX, |message| match message.kind {
-            _ if message.sequence != self.sequence => {}
+            // Conntrack echoes a change as an event, which has no sequence number.
+            _ if message.sequence != self.sequence && flags & NLM_F_ECHO == 0 => {}
             NLMSG_ERROR | NLMSG_DONE => result = status(message),
             _ => each(message),
         })?;

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use nat_core::Class;
+use twinat_gardener::wording::count;
 
 use super::subject::{explain, listener, not_programmed};
 use crate::cli::client::{AgentArgs, Answer};
@@ -16,7 +17,9 @@ use crate::cli::output::{self, Format, Labelled};
 use crate::config::SettingsArgs;
 use crate::doctor::Grade;
 use crate::kube::node::api::{Mode, NodeStatus, PodStatus, PodSummary};
-use crate::status::{LockMode, PeerState, Protection, Reachability, ReachabilityState, SiteReport, Status};
+use crate::status::{
+    FastPathReport, LockMode, PeerState, Protection, Reachability, ReachabilityState, SiteReport, Status,
+};
 use crate::text::{ago, escape, timestamp};
 
 const EXAMPLES: &str = "\
@@ -106,6 +109,15 @@ fn show_pod(screen: &mut Labelled<impl Write>, pod: &PodStatus, rows: usize) -> 
     pod.status.as_ref().map_or(Ok(()), |status| show_end(screen, status, rows))
 }
 
+fn fast_path(FastPathReport { active, reason, flows, packets, .. }: &FastPathReport) -> String {
+    let work = format!("{}, {}", count(*flows as usize, "flow"), count(*packets as usize, "packet"));
+    match (active, reason) {
+        (true, None) => format!("on: {work}"),
+        (true, Some(reason)) => format!("on: {work}; {reason}"),
+        (false, reason) => format!("off: {}", reason.as_deref().unwrap_or_default()),
+    }
+}
+
 fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> io::Result<()> {
     let plan = &status.plan;
     if let (Some(side), Some(topology)) = (status.side, status.topology) {
@@ -138,6 +150,7 @@ fn show_end(screen: &mut Labelled<impl Write>, status: &Status, rows: usize) -> 
         (false, _) => "not held: damage is repaired",
     };
     screen.plain("Lock", [lock])?;
+    screen.plain("Fast path", status.readings.fast_path.iter().map(fast_path))?;
     match &status.last_repair {
         None => screen.plain("Last repair", ["none"])?,
         Some(repair) => screen.plain("Last repair", [&ago(repair.time)].into_iter().chain(&repair.damage))?,

@@ -75,6 +75,7 @@ fn options(controller: &Controller, path: &str, namespace: Option<&str>) -> Resu
         Ok(Some(Options {
             image: settings.image.clone(),
             pull_secret: settings.pull_secret.clone(),
+            no_fast_path: settings.no_fast_path,
             ..Options::default()
         }))
     } else if path == SEED_PATH {

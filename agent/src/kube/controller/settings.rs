@@ -16,6 +16,7 @@ pub struct Settings {
     pub certificate_rotation: Duration,
     pub health_interval: Duration,
     pub fallback_after: Duration,
+    pub no_fast_path: bool,
 }
 
 impl Settings {

@@ -11,7 +11,11 @@ use crate::kube::pod::names::{
 };
 use crate::kube::pod::{Exemption, Pod, settings};
 use crate::profile::Config;
+use crate::status::FastPathMode;
 use crate::text::digest;
+
+/// The kernel charges the fast path's cache to the container.
+const CACHED_FLOWS_PER_MIB: u32 = 2048;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -20,6 +24,7 @@ pub struct Options {
     pub pull_secret: Option<String>,
     /// These win over the pod's own settings.
     pub overrides: RawSettings,
+    pub no_fast_path: bool,
 }
 
 /// What one pod gets.
@@ -59,12 +64,17 @@ impl Injection {
         let mut raw = options.overrides.clone().over(own.raw.portable(compat));
         raw.set(Key::Listen, Origin::Flag, [format!(":{SIDECAR_PORT}")]);
         raw.set(Key::LogFormat, Origin::Flag, ["json"]);
+        if options.no_fast_path && !own.intent.is_outbound() {
+            raw.set(Key::FastPath, Origin::Flag, ["off"]);
+        }
         let config = Config::new(raw)?;
+        let fast_path = config.daemon.fast_path;
+        let caches = fast_path.mode != FastPathMode::Off && !config.intent.is_outbound();
 
-        let mut init = container(INIT_CONTAINER, &config, options);
+        let mut init = container(INIT_CONTAINER, &config, options, false);
         // Another init container may still have to turn forwarding on.
         init["args"] = json!(["run", "--once", "--rules-only"]);
-        let mut sidecar = container(SIDECAR_CONTAINER, &config, options);
+        let mut sidecar = container(SIDECAR_CONTAINER, &config, options, caches);
         sidecar["restartPolicy"] = "Always".into();
         sidecar["ports"] = json!([{"name": "twinat-metrics", "containerPort": SIDECAR_PORT}]);
         if pod.has_container(API_SERVER_CONTAINER) {
@@ -75,7 +85,8 @@ impl Injection {
             sidecar["args"] = json!(["run"]);
             // On a busy node the agent gets little processor time, and a restart would only add to the load.
             (sidecar["readinessProbe"], sidecar["livenessProbe"]) = (probe("/readyz", 5), probe("/healthz", 30));
-            sidecar["resources"]["limits"] = json!({"memory": "64Mi"});
+            let cache = if caches { fast_path.max_flows.div_ceil(CACHED_FLOWS_PER_MIB) } else { 0 };
+            sidecar["resources"]["limits"] = json!({"memory": format!("{}Mi", 64 + cache)});
         }
         Ok(Some(Injection { init, sidecar, pull_secret: options.pull_secret.clone() }))
     }
@@ -104,12 +115,13 @@ impl Injection {
 }
 
 /// What both containers have. The settings are variables, so that `kubectl exec ... twinat doctor` has them too.
-fn container(name: &str, config: &Config, options: &Options) -> Value {
+fn container(name: &str, config: &Config, options: &Options, caches: bool) -> Value {
     // The kubelet would expand `$(NAME)`.
     let variable = |(key, values): (Key, &[String])| json!({"name": key.spec().variable(), "value": values.join(",").replace('$', "$$")});
     let sends_echoes =
         config.seed_shoot().iter().flat_map(|settings| &settings.peer.paths).any(|path| path.gateway.is_some());
-    let capabilities: Vec<_> = ["NET_ADMIN"].into_iter().chain(sends_echoes.then_some("NET_RAW")).collect();
+    let capabilities: Vec<_> =
+        [Some("NET_ADMIN"), sends_echoes.then_some("NET_RAW"), caches.then_some("BPF")].into_iter().flatten().collect();
     json!({
         "name": name,
         "image": options.image,

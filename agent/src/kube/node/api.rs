@@ -107,13 +107,6 @@ impl PodSummary {
     }
 }
 
-impl PodName {
-    /// The path and query that ask for this pod's [`PodStatus`].
-    pub fn status_path(&self) -> String {
-        format!("/status?pod={self}")
-    }
-}
-
 impl FromStr for PodName {
     type Err = String;
 

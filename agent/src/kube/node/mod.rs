@@ -47,6 +47,7 @@ pub async fn run(
     mode: api::Mode,
     grace: Duration,
     owner: Option<String>,
+    no_fast_path: bool,
     listen: SocketAddr,
 ) -> anyhow::Result<Infallible> {
     let cluster = Cluster::connect().await?;
@@ -61,7 +62,7 @@ pub async fn run(
     let events = Events::new(&cluster, &selection.node);
     tokio::select! {
         Err(error) = http::serve(listener, None, registry.clone()) => Err(error.into()),
-        () = controller::run(pod_task::TaskContext { cluster, events, sandboxes, mode, grace, owner }, registry, selection) => {
+        () = controller::run(pod_task::TaskContext { cluster, events, sandboxes, mode, grace, owner, no_fast_path }, registry, selection) => {
             bail!("the watch ended; all rules stay in place")
         }
     }

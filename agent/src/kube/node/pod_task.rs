@@ -21,6 +21,7 @@ use crate::kube::cluster::Cluster;
 use crate::kube::events::Events;
 use crate::kube::pod::{Exemption, Pod, settings};
 use crate::profile::Config;
+use crate::status::FastPathMode;
 
 /// How often a task checks that its pod's process is still there. This needs no API server.
 const SANDBOX_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -39,6 +40,20 @@ pub struct TaskContext {
     pub grace: Duration,
     /// The name of this installation.
     pub owner: Option<String>,
+    pub no_fast_path: bool,
+}
+
+impl TaskContext {
+    /// The pods' caches are charged to the node agent, so a pod's settings may only ask for less.
+    fn restrict(&self, mut config: Config) -> Config {
+        const MAX_CACHED_FLOWS: u32 = 1 << 15;
+        let fast_path = &mut config.daemon.fast_path;
+        fast_path.max_flows = fast_path.max_flows.min(MAX_CACHED_FLOWS);
+        if self.no_fast_path {
+            fast_path.mode = FastPathMode::Off;
+        }
+        config
+    }
 }
 
 struct PodTask<'a> {
@@ -228,6 +243,7 @@ impl PodTask<'_> {
         let pod = pod.clone();
         let parsing = tokio::task::spawn_blocking(move || settings::config(&pod));
         let config = parsing.await.unwrap_or_else(|error| Err(BadInput::new(error.to_string())));
+        let config = config.map(|config| self.context.restrict(config));
         self.parsed = Some(ParsedConfig { annotation, config: config.clone() });
         config
     }

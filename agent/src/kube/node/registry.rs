@@ -66,12 +66,15 @@ impl PodRegistry {
         pods.collect()
     }
 
-    fn pod_status(&self, name: &str) -> Result<PodStatus, String> {
+    fn pod(&self, name: &str) -> Result<(PodSummary, PodReport), String> {
         // The slash is the only character of a pod's name that a client would percent-encode.
         let name: PodName = name.replace("%2F", "/").replace("%2f", "/").parse()?;
         let found = self.pods().into_iter().find(|(summary, _)| summary.pod == name);
-        let (summary, report) =
-            found.ok_or_else(|| format!("{name} is not a selected pod on the node {}", self.node))?;
+        found.ok_or_else(|| format!("{name} is not a selected pod on the node {}", self.node))
+    }
+
+    fn pod_status(&self, name: &str) -> Result<PodStatus, String> {
+        let (summary, report) = self.pod(name)?;
         let (netns, resolv_conf) = report.sandbox.map(|sandbox| (sandbox.netns, sandbox.resolv_conf)).unzip();
         Ok(PodStatus {
             summary,
@@ -122,7 +125,7 @@ impl Pages for PodRegistry {
     }
 
     fn status(&self, query: Option<&str>) -> Result<String, String> {
-        let json = match query.unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("pod=")) {
+        let json = match named_pod(query) {
             Some(name) => serde_json::to_string(&self.pod_status(name)?),
             None => {
                 let api_error = self.state().api_error.clone();
@@ -138,6 +141,15 @@ impl Pages for PodRegistry {
         };
         json.map_err(|error| error.to_string())
     }
+
+    fn cached_flows(&self, query: Option<&str>) -> Result<Vec<u32>, String> {
+        let (_, report) = self.pod(named_pod(query).ok_or("name a pod with ?pod=NAMESPACE/NAME")?)?;
+        Ok(report.observer.as_ref().map(Observer::cached_flows).unwrap_or_default())
+    }
+}
+
+fn named_pod(query: Option<&str>) -> Option<&str> {
+    query?.split('&').find_map(|pair| pair.strip_prefix("pod="))
 }
 
 fn summarise(name: &PodName, report: &PodReport) -> Option<PodSummary> {

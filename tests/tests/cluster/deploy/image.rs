@@ -19,27 +19,36 @@ fn wait_for_startup(netns: &Netns, container: &Value, task: &Task) {
     });
 }
 
-fn confinement(task: &Task) -> [String; 4] {
-    ["CapEff", "CapBnd", "NoNewPrivs", "Seccomp"].map(|field| task.container_status(field))
+const NET_ADMIN: u64 = 1 << 12;
+const SYS_PTRACE: u64 = 1 << 19;
+const SYS_ADMIN: u64 = 1 << 21;
+const BPF: u64 = 1 << 39;
+
+/// It has just these capabilities, can gain no more, and has a seccomp filter.
+#[track_caller]
+fn assert_confined(task: &Task, capabilities: u64) {
+    let found = ["CapEff", "CapBnd", "NoNewPrivs", "Seccomp"].map(|field| task.container_status(field));
+    let mask = format!("{capabilities:016x}");
+    assert_eq!(found, [&mask, &mask, "1", "2"]);
 }
 
 #[test]
-fn the_sidecars_carry_traffic_with_net_admin_alone() {
+fn the_sidecars_carry_traffic_with_net_admin_and_at_the_shoot_end_bpf() {
     let (cluster, lab) = (Cluster::shared(), Lab::builder().build());
     let (node, proxy) = (Node::new(cluster.clone()), lab.seed().proxy());
     assert_eq!(proxy.who("10.100.23.42"), "seed-end");
 
     let ends = [
-        ("vpn-seed-server", workloads::seed_server(lab.networks()), lab.seed()),
-        ("vpn-shoot", workloads::shoot_client(lab.networks()), lab.shoot()),
+        ("vpn-seed-server", workloads::seed_server(lab.networks()), lab.seed(), NET_ADMIN),
+        ("vpn-shoot", workloads::shoot_client(lab.networks()), lab.shoot(), NET_ADMIN | BPF),
     ];
-    let sidecars = ends.map(|(name, template, end)| {
+    let sidecars = ends.map(|(name, template, end, capabilities)| {
         let objects = cluster.admit(&cluster.kustomize(name, "Deployment", name, &template));
         let spec = pod_spec(&objects);
         assert_eq!(sidecar(spec)["securityContext"]["readOnlyRootFilesystem"], true);
         let task = IMAGE.start(&node, end, spec, sidecar(spec), &[]);
         wait_for_startup(end, sidecar(spec), &task);
-        assert_eq!(confinement(&task), ["0000000000001000", "0000000000001000", "1", "2"]);
+        assert_confined(&task, capabilities);
         task
     });
     proxy.assert_reaches_shoot("10.100.23.42");
@@ -60,7 +69,7 @@ fn the_node_agent_carries_traffic_with_the_charts_settings_and_in_cluster_creden
 
     let agent = IMAGE.start_node_agent(&node.install(&[]));
     agent.wait_ready();
-    assert_eq!(confinement(&agent), ["0000000000281000", "0000000000281000", "1", "2"]);
+    assert_confined(&agent, NET_ADMIN | SYS_PTRACE | SYS_ADMIN | BPF);
     lab.seed().proxy().assert_reaches_shoot("10.100.23.42");
 }
 

@@ -139,7 +139,8 @@ fn the_components_add_a_sidecar_to_each_of_gardeners_workloads() {
             (&sidecar["restartPolicy"], &sidecar["securityContext"]["runAsNonRoot"]),
             (&json!("Always"), &json!(false))
         );
-        assert_eq!(sidecar["securityContext"]["capabilities"], json!({"drop": ["ALL"], "add": ["NET_ADMIN"]}));
+        let added = if name == "vpn-shoot" { json!(["NET_ADMIN", "BPF"]) } else { json!(["NET_ADMIN"]) };
+        assert_eq!(sidecar["securityContext"]["capabilities"], json!({"drop": ["ALL"], "add": added}));
         assert_eq!(sidecar.to_string().contains("Probe"), name != "kube-apiserver");
         assert!(objects.iter().filter(|of| of["kind"] == "Service").all(|of| of["spec"]["selector"] == *labels));
     }

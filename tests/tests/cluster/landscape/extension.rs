@@ -122,6 +122,9 @@ impl<'a> Scene<'a> {
         let in_the_sidecar = format!("exec -n {} {} -c twinat -- twinat", self.shoot.namespace, name_of(&server));
         assert_eq!(self.seed.json(&format!("{in_the_sidecar} status"))["peer"]["state"], "agree");
         assert!(self.seed.kubectl(&format!("{in_the_sidecar} flows")).contains("244.0.23.42"));
+        let of_the_client = format!("exec -n kube-system {} -c twinat -- twinat status", name_of(&client));
+        let fast_path = self.shoot_cluster.json(&of_the_client)["fast_path"].take();
+        assert_eq!(fast_path["active"], true, "{fast_path}");
         let [of_the_seed, of_the_shoot] = [self.seed, self.shoot_cluster].map(|cluster| {
             let rows = wait_for_cluster("a healthy fleet", || {
                 Some(cluster.twinat("fleet -o json")).filter(Outcome::succeeded)

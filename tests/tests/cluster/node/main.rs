@@ -51,7 +51,7 @@ fn gardeners_pods_carry_traffic_follow_their_annotation_and_end_as_they_began() 
     let pods = run_vpn(&node, &lab);
     proxy.assert_reaches_shoot("10.100.23.42");
     assert_eq!(lab.seed().client().who("10.100.23.42"), "seed-end");
-    assert_eq!((programmed(&agent), agent.status("CapEff")), (2, "0000000000281000".into()));
+    assert_eq!((programmed(&agent), agent.status("CapEff")), (2, "0000008000281000".into()));
     let labels = [("vpn_namespace", node.name()), ("vpn_pod", "vpn-seed-server"), ("class", "shoot-pods")];
     assert_eq!(agent.metrics().count("connections_total", &labels), 1);
     assert_eq!(namespaces.map(everything)[2..], before[2..]);
@@ -384,6 +384,25 @@ fn a_pod_is_followed_from_sandbox_to_sandbox_and_released_when_it_is_gone() {
     successor.set_phase("Failed");
     wait_until("every descriptor to be closed", || !is_held(&third) && descriptors() <= idle);
     assert_eq!((agent.pods().len(), programmed(&agent)), (0, 0));
+}
+
+#[test]
+fn four_shoot_ends_get_the_fast_path_unless_the_chart_switches_it_off() {
+    let node = Node::new(Cluster::shared());
+    let names = ["a", "b", "c", "d", "e"];
+    let settings = SEED.replace("side: seed", "side: shoot");
+    let _pods = names.map(|name| {
+        let netns = Netns::new(name);
+        netns.set_forwarding(true);
+        (node.run_pod(name, workloads::annotated(&settings), &netns), netns)
+    });
+    for (value, with_it) in [(true, 4), (false, 0)] {
+        let release = node.install(&[&format!("--set=fastPath={value}")]);
+        assert_eq!(release.spec["containers"][0]["securityContext"].to_string().contains("BPF"), value);
+        let agent = release.start();
+        wait_until("every pod's agent", || agent.metrics().count("ready", &[]) == 5);
+        assert_eq!(agent.metrics().get("fast_path", &[]), Some(f64::from(with_it)));
+    }
 }
 
 #[test]

@@ -6,6 +6,6 @@ mod parse;
 mod policy;
 
 pub use client::Rtnl;
-pub use model::{Address, Link, LinkIndex, Network, NextHop, Route, RouteKind};
+pub use model::{Address, Framing, Link, LinkIndex, Network, NextHop, Route, RouteKind};
 pub use parse::{ListedRoute, parse_address, parse_link, parse_route};
 pub use policy::{Decision, Delivery, Lookup, Policy, PolicyRule, Query};

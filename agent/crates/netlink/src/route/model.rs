@@ -30,12 +30,24 @@ pub struct Link {
     pub running: bool,
     /// It finds its neighbours by ARP, as a tap or another Ethernet device does.
     pub uses_arp: bool,
+    /// `None` for any other link layer, such as loopback's or that of IP in IP.
+    pub framing: Option<Framing>,
+    /// It is a port of another device, such as a bridge or a bond.
+    pub is_port: bool,
     /// The driver of a virtual device, such as "tun" or "wireguard".
     pub kind: Option<String>,
     pub mtu: u32,
     pub received_packets: u64,
     pub received_bytes: u64,
     pub sent_bytes: u64,
+}
+
+/// What comes before the IP header on a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Ethernet,
+    /// Nothing, as on a tun or WireGuard device.
+    RawIp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,12 +10,12 @@ use nix::libc;
 use rtnetlink::packet_core::{Emitable, NlaBuffer, NlasIterator, Parseable, ParseableParametrized};
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeader, AddressHeaderFlags};
-use rtnetlink::packet_route::link::{LinkFlags, LinkHeader, Stats64};
+use rtnetlink::packet_route::link::{LinkFlags, LinkHeader, LinkLayerType, Stats64};
 use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteHeader, RouteLwEnCapType, RouteType, RouteVia,
 };
 
-use super::model::{Address, Link, LinkIndex, NextHop, Route, RouteKind};
+use super::model::{Address, Framing, Link, LinkIndex, NextHop, Route, RouteKind};
 use crate::message::{Attrs, Message};
 
 /// Room for `struct rtnl_link_stats64`, to which newer kernels have added fields.
@@ -60,6 +60,12 @@ pub fn parse_link(message: Message<'_>) -> Option<Link> {
         up: header.flags.contains(LinkFlags::Up),
         running: header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
         uses_arp: !header.flags.intersects(LinkFlags::Noarp | LinkFlags::Loopback),
+        framing: match header.link_layer_type {
+            LinkLayerType::Ether => Some(Framing::Ethernet),
+            LinkLayerType::None => Some(Framing::RawIp),
+            _ => None,
+        },
+        is_port: attrs.get(libc::IFLA_MASTER).is_some(),
         kind: kind.map(|kind| kind.to_string_lossy().into_owned()),
         mtu: attrs.get(libc::IFLA_MTU)?.ne32()?,
         received_packets: stats.rx_packets,

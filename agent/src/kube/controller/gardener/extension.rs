@@ -185,6 +185,7 @@ impl Extension {
             image: settings.shoot_image.clone(),
             pull_secret: copy(&settings.shoot_pull_secret),
             overrides: config.shoot_settings,
+            no_fast_path: settings.no_fast_path,
         })
     }
 

@@ -1,16 +1,20 @@
 //! The connection tracking table, streamed: an entry borrows from the datagram that it came in.
 
+mod events;
+
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::libc::{AF_INET, AF_INET6};
-use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
+use nix::libc::{AF_INET, AF_INET6, IPPROTO_TCP};
+use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_ECHO, NLM_F_EXCL};
 
 use crate::error::{Error, is_errno};
 use crate::message::{Attrs, Message, netfilter_header, push_attr, push_nested};
 use crate::socket::Socket;
+
+pub use events::{Deletions, EventsLost, NewFlows};
 
 // From linux/netfilter/nfnetlink_conntrack.h.
 const NEW: u16 = 0x100;
@@ -26,6 +30,7 @@ const CTA_PROTOINFO_TCP_STATE: u16 = 1;
 const CTA_PROTOINFO_TCP_FLAGS_ORIGINAL: u16 = 4;
 const CTA_PROTOINFO_TCP_FLAGS_REPLY: u16 = 5;
 const CTA_TCP_STATE: [u16; 3] = [CTA_PROTOINFO, CTA_PROTOINFO_TCP, CTA_PROTOINFO_TCP_STATE];
+const CTA_HELP: u16 = 5;
 const CTA_NAT_SRC: u16 = 6;
 const CTA_NAT_V4_MINIP: u16 = 1;
 const CTA_NAT_V6_MINIP: u16 = 4;
@@ -48,19 +53,13 @@ const CTA_STATS_GLOBAL_MAX_ENTRIES: u16 = 2;
 const IPS_SEEN_REPLY: u32 = 1 << 1;
 const IPS_ASSURED: u32 = 1 << 2;
 const IPS_CONFIRMED: u32 = 1 << 3;
+const IPS_SEQ_ADJUST: u32 = 1 << 6;
 const IP_CT_TCP_FLAG_BE_LIBERAL: u8 = 0x08;
-const NFNLGRP_CONNTRACK_NEW: u32 = 1;
+const IP_CT_TCP_FLAG_DATA_UNACKNOWLEDGED: u8 = 0x10;
+const IP_CT_TCP_FLAG_MAXACK_SET: u8 = 0x20;
 const ANY_FAMILY: u8 = 0;
 
-/// One search among new connections reads no more datagrams, since a busy host never runs out of them.
-const MAX_DATAGRAMS: usize = 10_000;
-
 pub struct Conntrack {
-    socket: Socket,
-}
-
-/// Hears of connections as conntrack takes them in. A refused one is forgotten too soon for a dump to show it.
-pub struct NewFlows {
     socket: Socket,
 }
 
@@ -77,6 +76,10 @@ pub struct Flow {
     /// The kernel's `enum tcp_conntrack`.
     pub tcp_state: Option<u8>,
 }
+
+/// The kernel's number for an entry. It is a hash, so it tells nothing of the connection, and two may rarely share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FlowId(pub u32);
 
 /// The ports are zero for a protocol that has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +122,30 @@ impl Conntrack {
         dumped.map_err(failed("list connections"))
     }
 
+    /// What `read` makes of the entry that has this tuple in either direction, in the default zone.
+    pub fn find<T>(&mut self, protocol: u8, tuple: Tuple, read: impl Fn(Entry<'_>) -> T) -> Result<Option<T>, Error> {
+        let mut result = None;
+        let asked = self.socket.request(GET, 0, &key(protocol, tuple), |message| result = parse(message).map(&read));
+        found(asked).map(|_| result).map_err(failed("look up a connection"))
+    }
+
+    /// Tells conntrack that it misses some of a connection's packets, so that it no longer judges TCP's sequence numbers.
+    /// With `timeout`, the entry gets that lifetime too.
+    ///
+    /// It returns whether the entry exists and reports its changes, which [`Deletions`] depends on.
+    pub fn loosen(&mut self, protocol: u8, tuple: Tuple, timeout: Option<Duration>) -> Result<bool, Error> {
+        let mut request = key(protocol, tuple);
+        if protocol == IPPROTO_TCP as u8 {
+            push_liberal_tcp(&mut request, None);
+        }
+        if let Some(timeout) = timeout {
+            push_timeout(&mut request, timeout);
+        }
+        let mut was_echoed = false;
+        let changed = self.socket.request(NEW, NLM_F_ECHO, &request, |_| was_echoed = true);
+        found(changed).map(|_| was_echoed).map_err(failed("loosen the tracking of a connection"))
+    }
+
     /// False if the entry was gone already. Its id is sent along, so a newer one with the same addresses stays.
     pub fn delete(&mut self, entry: &Entry<'_>) -> Result<bool, Error> {
         let mut request = entry.key();
@@ -141,8 +168,7 @@ impl Conntrack {
     /// translation is taken from `flow`. TCP's windows are unknown, so they are not checked.
     pub fn create(&mut self, flow: &Flow, timeout: Duration) -> Result<bool, Error> {
         let source = flow.original.source.ip();
-        let mut request = netfilter_header(if source.is_ipv4() { AF_INET } else { AF_INET6 } as u8);
-        push_tuple(&mut request, CTA_TUPLE_ORIG, flow.protocol, flow.original);
+        let mut request = key(flow.protocol, flow.original);
         // The kernel applies the translation to this tuple.
         push_tuple(&mut request, CTA_TUPLE_REPLY, flow.protocol, flow.original.reversed());
         let new_source = flow.reply.destination.ip();
@@ -153,10 +179,10 @@ impl Conntrack {
         }
         let status = IPS_CONFIRMED | if flow.replied { IPS_SEEN_REPLY | IPS_ASSURED } else { 0 };
         push_attr(&mut request, CTA_STATUS, &status.to_be_bytes());
-        push_attr(&mut request, CTA_TIMEOUT, &u32::try_from(timeout.as_secs()).unwrap_or(u32::MAX).to_be_bytes());
+        push_timeout(&mut request, timeout);
         push_attr(&mut request, CTA_MARK, &flow.mark.to_be_bytes());
-        if let Some(state) = flow.tcp_state {
-            push_liberal_tcp_state(&mut request, state);
+        if flow.tcp_state.is_some() {
+            push_liberal_tcp(&mut request, flow.tcp_state);
         }
         match self.socket.request(NEW, NLM_F_CREATE | NLM_F_EXCL, &request, |_| {}) {
             Err(error) if is_errno(&error, Errno::EEXIST) => Ok(false),
@@ -171,21 +197,6 @@ impl Conntrack {
             usage = Usage { entries: number(CTA_STATS_GLOBAL_ENTRIES), limit: number(CTA_STATS_GLOBAL_MAX_ENTRIES) };
         });
         read.map(|()| usage).map_err(failed("count connections"))
-    }
-}
-
-impl NewFlows {
-    pub fn open() -> Result<Self, Error> {
-        Ok(NewFlows { socket: Socket::netfilter(&[NFNLGRP_CONNTRACK_NEW])? })
-    }
-
-    /// Searches the connections made since the last call. There are none where `nf_conntrack_events` is 0.
-    pub fn find(&self, wanted: impl Fn(&Flow) -> bool) -> Option<Flow> {
-        let mut found = None;
-        _ = self.socket.drain(MAX_DATAGRAMS, |message| {
-            found = found.or(parse(message).map(|entry| entry.flow).filter(&wanted));
-        });
-        found
     }
 }
 
@@ -211,6 +222,27 @@ impl Tuple {
 }
 
 impl Entry<'_> {
+    pub fn id(&self) -> FlowId {
+        FlowId(self.attrs.get(CTA_ID).and_then(Attrs::be32).unwrap_or(0))
+    }
+
+    /// Whether conntrack reads or changes more of its packets than addresses and ports, as the helper for FTP does.
+    pub fn has_helper(&self) -> bool {
+        let status = self.attrs.get(CTA_STATUS).and_then(Attrs::be32).unwrap_or(0);
+        self.attrs.get(CTA_HELP).is_some() || status & IPS_SEQ_ADJUST != 0
+    }
+
+    /// Until the entry expires, unless a packet comes.
+    pub fn time_left(&self) -> Duration {
+        Duration::from_secs(self.attrs.get(CTA_TIMEOUT).and_then(Attrs::be32).unwrap_or(0).into())
+    }
+
+    /// Whether TCP's sequence numbers go unchecked, as after [`Conntrack::loosen`].
+    pub fn is_liberal(&self) -> bool {
+        let flags = self.attrs.at(&[CTA_PROTOINFO, CTA_PROTOINFO_TCP, CTA_PROTOINFO_TCP_FLAGS_ORIGINAL]);
+        flags.and_then(|flags| flags.0.first().copied()).is_some_and(|flags| flags & IP_CT_TCP_FLAG_BE_LIBERAL != 0)
+    }
+
     fn key(&self) -> Vec<u8> {
         let mut key = netfilter_header(self.family);
         // `parse` saw the tuple. A request without one would be taken as "all entries".
@@ -237,6 +269,17 @@ fn tuple(attrs: Attrs<'_>) -> Option<(u8, Tuple)> {
     Some((*protocol.get(CTA_PROTO_NUM)?.0.first()?, tuple))
 }
 
+/// The start of a request about the entry with this tuple.
+fn key(protocol: u8, tuple: Tuple) -> Vec<u8> {
+    let mut request = netfilter_header(if tuple.source.is_ipv4() { AF_INET } else { AF_INET6 } as u8);
+    push_tuple(&mut request, CTA_TUPLE_ORIG, protocol, tuple);
+    request
+}
+
+fn push_timeout(request: &mut Vec<u8>, timeout: Duration) {
+    push_attr(request, CTA_TIMEOUT, &u32::try_from(timeout.as_secs()).unwrap_or(u32::MAX).to_be_bytes());
+}
+
 fn push_tuple(request: &mut Vec<u8>, kind: u16, protocol: u8, Tuple { source, destination }: Tuple) {
     let mut addresses = Vec::new();
     push_address(&mut addresses, CTA_IP_V4_SRC, CTA_IP_V6_SRC, source.ip());
@@ -258,12 +301,15 @@ fn push_address(attrs: &mut Vec<u8>, v4: u16, v6: u16, address: IpAddr) {
     }
 }
 
-fn push_liberal_tcp_state(request: &mut Vec<u8>, state: u8) {
+/// Two more flags rest on sequence numbers, and are cleared: one shortens the timeout, and one makes a reset invalid.
+fn push_liberal_tcp(request: &mut Vec<u8>, state: Option<u8>) {
     let mut tcp = Vec::new();
-    push_attr(&mut tcp, CTA_PROTOINFO_TCP_STATE, &[state]);
+    if let Some(state) = state {
+        push_attr(&mut tcp, CTA_PROTOINFO_TCP_STATE, &[state]);
+    }
+    let mask = IP_CT_TCP_FLAG_BE_LIBERAL | IP_CT_TCP_FLAG_DATA_UNACKNOWLEDGED | IP_CT_TCP_FLAG_MAXACK_SET;
     for direction in [CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, CTA_PROTOINFO_TCP_FLAGS_REPLY] {
-        // The flags, and the mask of those to set.
-        push_attr(&mut tcp, direction, &[IP_CT_TCP_FLAG_BE_LIBERAL; 2]);
+        push_attr(&mut tcp, direction, &[IP_CT_TCP_FLAG_BE_LIBERAL, mask]);
     }
     let mut info = Vec::new();
     push_nested(&mut info, CTA_PROTOINFO_TCP, Attrs(&tcp));
