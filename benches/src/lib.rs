@@ -19,11 +19,13 @@
 mod changes;
 pub mod chart;
 mod comparison;
+mod device;
 pub mod forwarding;
 mod group;
 pub mod idle;
 mod measure;
 mod row;
+pub mod vpn;
 pub mod workload;
 
 pub use changes::Changes;

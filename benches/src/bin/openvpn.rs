@@ -1,15 +1,14 @@
 //! Throughput and connections through real OpenVPN, with twinat's rules and with those of gardener/vpn2.
 
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::Ipv4Addr;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
-use twinat_bench::{Comparison, Group, Target, Unit, wall_seconds};
-use twinat_lab::{Agents, Connection, Dialer, ECHO_PORT, Greeting, Iptables, Lab, PROXY_GID, Process};
+use twinat_bench::Group;
+use twinat_bench::vpn::{compare, connection_rate, iperf3, iperf3_server};
+use twinat_lab::{Agents, Dialer, ECHO_PORT, Greeting, Iptables, Lab, PROXY_GID, Process};
 
-const CONNECTIONS: u8 = 200;
 /// OpenVPN gets faster after a second without traffic. A datagram at this interval keeps every tunnel from that state,
 /// so that all contenders are measured in the same one.
 const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -28,23 +27,16 @@ struct Tunnel {
 fn main() -> anyhow::Result<()> {
     let mut tunnels = [None, Some(Iptables::Legacy), Some(Iptables::Nft)].map(Tunnel::new);
     let mut group = Group::new("openvpn");
-    group.add(compare("iperf3", "Mbit/s", &tunnels, |tunnel| || tunnel.throughput()).rounds(41));
-    group.add(compare("new connections", "a second", &tunnels, |tunnel| || tunnel.connection_rate()).rounds(101));
+    group.add(compare("Through OpenVPN: iperf3", "Mbit/s", &tunnels, |tunnel| || tunnel.throughput()).rounds(41));
+    group.add(
+        compare("Through OpenVPN: new connections", "a second", &tunnels, |tunnel| || tunnel.connection_rate())
+            .rounds(101),
+    );
     tunnels.iter_mut().for_each(|tunnel| tunnel.heartbeat = None);
-    group.add(compare("iperf3 after a rest", "Mbit/s", &tunnels, Tunnel::throughput_after_idling).rounds(11));
+    group.add(
+        compare("Through OpenVPN: iperf3 after a rest", "Mbit/s", &tunnels, Tunnel::throughput_after_idling).rounds(11),
+    );
     group.save()
-}
-
-fn compare<'a, S: FnMut() -> f64 + 'a>(
-    work: &str,
-    unit: &str,
-    [twinat, legacy, nft]: &'a [Tunnel; 3],
-    sampler: impl Fn(&'a Tunnel) -> S,
-) -> Comparison<'a> {
-    Comparison::new(format!("Through OpenVPN: {work}"), Unit::rate(unit), Target::NotSlower)
-        .ours("twinat", sampler(twinat))
-        .baseline("iptables-legacy", sampler(legacy))
-        .baseline("iptables-nft", sampler(nft))
 }
 
 impl Tunnel {
@@ -64,17 +56,16 @@ impl Tunnel {
             }
         });
         // The decoy runs no iperf3, so an untranslated client is refused.
-        let iperf = lab.shoot_hosts().spawn("iperf3 --server --forceflush");
-        iperf.wait_for_log("listening");
+        let iperf = iperf3_server(lab.shoot_hosts());
         Tunnel { heartbeat: Some(heartbeat), _agents: agents, _iperf: iperf, lab }
     }
 
     fn throughput(&self) -> f64 {
-        let client =
-            format!("setpriv --regid {PROXY_GID} --clear-groups iperf3 --client 10.100.9.9 --bytes 32M --json");
-        let report: Value = serde_json::from_str(&self.lab.seed().run(&client)).expect("iperf3 writes JSON");
-        let rate = report["end"]["sum_received"]["bits_per_second"].as_f64();
-        rate.unwrap_or_else(|| panic!("iperf3 failed: {}", report["error"])) / 1e6
+        iperf3(
+            self.lab.seed(),
+            &format!("setpriv --regid {PROXY_GID} --clear-groups"),
+            Ipv4Addr::new(10, 100, 9, 9).into(),
+        )
     }
 
     /// A tunnel also idles while the others are measured, so a whole round takes little more than `IDLE_TIME`.
@@ -88,15 +79,11 @@ impl Tunnel {
         }
     }
 
-    /// One after another: connect, read the host's greeting, close.
     fn connection_rate(&self) -> f64 {
         let masqueraded = self.lab.shoot().address();
-        let connect = |host| {
-            let address = Ipv4Addr::new(10, 100, 9, host);
-            let connection = TcpStream::connect((address, ECHO_PORT)).and_then(Connection::over).expect("connect");
-            assert_eq!(connection.greeting, Greeting::new("shoot", address, masqueraded));
-        };
-        let seconds = self.lab.seed().proxy().enter(|| wall_seconds(|| (1..=CONNECTIONS).for_each(connect)));
-        f64::from(CONNECTIONS) / seconds
+        connection_rate(&self.lab.seed().proxy(), |number| {
+            let address = Ipv4Addr::new(10, 100, 9, number);
+            (address.into(), Greeting::new("shoot", address, masqueraded))
+        })
     }
 }

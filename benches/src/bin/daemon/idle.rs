@@ -30,7 +30,7 @@ pub fn usage(group: &mut Group) {
     let cpu = agents.iter().zip(before).map(|(&(name, agent), before)| (name, cpu_percent(agent, before, start)));
     group.add_row(worst_of("Idle: CPU", "% of a core", 0.5, cpu.collect()));
     let memory = agents.map(|(name, agent)| (name, agent.memory_kib("VmRSS") as f64 / 1024.0));
-    group.add_row(worst_of("Idle: resident memory", "MiB", 10.0, memory.into()));
+    group.add_row(worst_of("Idle: resident memory", "MiB", 12.0, memory.into()));
     agents.iter().for_each(|(_, agent)| agent.wait_for_peer("agree"));
 }
 

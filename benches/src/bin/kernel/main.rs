@@ -1,15 +1,17 @@
 //! twinat's rules against those of gardener/vpn2 and of the last release: the cost of a packet, and the time to install
-//! them. `kernel release [seed|shoot]` prints only the rows against the release, and saves nothing.
+//! them. With an argument it prints only some rows, and saves nothing.
 
+mod memory;
 mod proxy;
 mod release;
 mod router;
 mod rules;
 mod start;
 
+use twinat_bench::forwarding::Uplink;
 use twinat_bench::workload::lab_networks;
-use twinat_bench::{Comparison, Group, Target, Unit};
-use twinat_lab::{Iptables, Networks, Side};
+use twinat_bench::{Comparison, Group, Row, Target, Unit};
+use twinat_lab::{Iptables, Side};
 
 use proxy::Proxy;
 use router::Router;
@@ -17,29 +19,31 @@ use rules::{Rules, Variant};
 
 /// Many short samples, so that noise on the machine affects all contenders alike.
 const ROUNDS: usize = 101;
-/// For `kernel release`, which serves to tune the rules.
+/// For a run of only some rows, which serves for tuning.
 const QUICK_ROUNDS: usize = 41;
+
+/// Takes one measurement at a shoot end, in nanoseconds.
+type Sample = fn(&mut Router) -> f64;
 
 fn main() -> anyhow::Result<()> {
     let mut group = Group::new("kernel");
     let words: Vec<_> = std::env::args().skip(1).collect();
-    let sides: &[Side] = match words.join(" ").as_str() {
-        "" | "release" => &[Side::Seed, Side::Shoot],
-        "release seed" => &[Side::Seed],
-        "release shoot" => &[Side::Shoot],
-        _ => anyhow::bail!("usage: kernel [release [seed|shoot]]"),
+    let rows = match words.join(" ").as_str() {
+        "" => return all(group),
+        "release" => [Side::Seed, Side::Shoot].map(|side| release::rows(side, QUICK_ROUNDS)).concat(),
+        "release seed" => release::rows(Side::Seed, QUICK_ROUNDS),
+        "release shoot" => release::rows(Side::Shoot, QUICK_ROUNDS),
+        "shoot" => shoot_end(QUICK_ROUNDS),
+        "memory" => memory::rows(),
+        _ => anyhow::bail!("usage: kernel [release [seed|shoot] | shoot | memory]"),
     };
-    let rounds = if words.is_empty() { ROUNDS } else { QUICK_ROUNDS };
-    sides.iter().flat_map(|side| release::rows(*side, rounds)).for_each(|row| group.add_row(row));
-    if !words.is_empty() {
-        return Ok(());
-    }
+    rows.into_iter().for_each(|row| group.add_row(row));
+    Ok(())
+}
 
-    let usual = lab_networks(3);
-    group.add(shoot_end("established, from the tunnel", &usual, 1.05, |router| router.established().from_tunnel));
-    group.add(shoot_end("established, into the tunnel", &usual, 1.05, |router| router.established().into_tunnel));
-    group.add(shoot_end("a new flow, 3 ranges", &usual, 1.1, Router::new_flows));
-    group.add(shoot_end("a new flow, 1,000 ranges", &lab_networks(1000), 0.65, Router::new_flows).rounds(21));
+fn all(mut group: Group) -> anyhow::Result<()> {
+    let against_the_release = [Side::Seed, Side::Shoot].map(|side| release::rows(side, ROUNDS)).concat();
+    [against_the_release, shoot_end(ROUNDS), memory::rows()].concat().into_iter().for_each(|row| group.add_row(row));
     group.add(seed_end("established, from the tunnel", 1.05, |proxy| proxy.established().from_tunnel));
     group.add(seed_end("established, into the tunnel", 1.05, |proxy| proxy.established().into_tunnel));
     group.add(seed_end("a new flow", 1.1, Proxy::new_flows));
@@ -49,13 +53,37 @@ fn main() -> anyhow::Result<()> {
     group.save()
 }
 
-fn shoot_end(what: &str, networks: &Networks, max_cost: f64, sample: fn(&mut Router) -> f64) -> Comparison<'static> {
-    let contender = |rules| {
-        let mut router = Router::new(rules, networks);
-        move || sample(&mut router)
+fn shoot_end(rounds: usize) -> Vec<Row> {
+    let compare = |what: &str, ranges, uplink, max_cost, sample: Sample| {
+        let contender = |rules| {
+            let mut router = Router::new(rules, &lab_networks(ranges), uplink);
+            move || sample(&mut router)
+        };
+        against_iptables(format!("Shoot end, {what}"), max_cost, contender)
+            .reference("plain forwarding", contender(Rules::None))
+            .reference("twinat's slow path", contender(Rules::Twinat(Variant::SlowPath)))
+            .rounds(if ranges > 3 { 21 } else { rounds })
+            .run()
     };
-    against_iptables(format!("Shoot end, per packet: {what}"), max_cost, contender)
-        .reference("plain forwarding", contender(Rules::None))
+    let mut rows = Vec::new();
+    let ways: [(_, Sample); 2] =
+        [("from", |router| router.established().from_tunnel), ("into", |router| router.established().into_tunnel)];
+    for (way, sample) in ways {
+        let row = compare(&format!("per packet: established, {way} the tunnel"), 3, Uplink::Tun, 0.65, sample);
+        let against_no_rules = Row {
+            work: format!("{}, against no rules", row.work),
+            target: Target::Cost(1.0),
+            baselines: row.references[..1].to_vec(),
+            references: Vec::new(),
+            ..row.clone()
+        };
+        let with_a_veth = format!("per packet: established, {way} the tunnel, veth uplink");
+        rows.extend([row, against_no_rules, compare(&with_a_veth, 3, Uplink::Veth, 0.75, sample)]);
+    }
+    rows.push(compare("per packet: a new flow, 3 ranges", 3, Uplink::Tun, 1.1, Router::new_flows));
+    rows.push(compare("per packet: a new flow, 1,000 ranges", 1000, Uplink::Tun, 0.65, Router::new_flows));
+    rows.push(compare("a whole connection of ten packets", 3, Uplink::Tun, 1.1, Router::short_connections));
+    rows
 }
 
 fn seed_end(what: &str, max_cost: f64, sample: fn(&mut Proxy) -> f64) -> Comparison<'static> {

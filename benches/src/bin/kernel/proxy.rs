@@ -13,21 +13,17 @@ use etherparse::{Ipv4Header, TcpHeader};
 use fastrand::Rng;
 use nix::libc::EINPROGRESS;
 use socket2::{Domain, Socket, Type};
-use twinat_bench::forwarding::{BATCHES, FLOWS, end_between_tuns, make_syn, nanos_each};
+use twinat_bench::forwarding::{BATCHES, Costs, DATA, FLOWS, Forwarder, Uplink, make_syn, nanos_each};
 use twinat_bench::thread_cpu_time;
 use twinat_bench::workload::random_address;
-use twinat_lab::{Agent, Mapping, Netns, Networks, Side, Tun, packet};
+use twinat_lab::{Mapping, Networks, Side, packet};
 
-use crate::router::{Costs, DATA};
 use crate::rules::Rules;
 
 const OWN_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 100, 23, 42));
 
 pub struct Proxy {
-    netns: Netns,
-    tunnel: Tun,
-    _uplink: Tun,
-    _agent: Option<Agent>,
+    end: Forwarder,
     own_alias: IpAddr,
     shoot: Vec<Mapping>,
     rng: Rng,
@@ -55,14 +51,12 @@ struct Segment {
 
 impl Proxy {
     pub fn new(rules: Rules, networks: &Networks) -> Proxy {
-        let (netns, tunnel, uplink) = end_between_tuns("seed-end", OWN_ADDRESS);
+        let mut end = Forwarder::new("seed-end", OWN_ADDRESS, Uplink::Tun);
         // Room for the acknowledgements and retransmissions that the sockets send between two samples.
-        netns.ip("link set tun0 txqueuelen 8192");
+        end.netns.ip("link set tun0 txqueuelen 8192");
+        end.keep(rules.install(&end.netns, Side::Seed, networks));
         Proxy {
-            _agent: rules.install(&netns, Side::Seed, networks),
-            netns,
-            tunnel,
-            _uplink: uplink,
+            end,
             own_alias: networks.seed_alias(OWN_ADDRESS),
             shoot: networks.shoot_mappings(),
             rng: Rng::with_seed(1),
@@ -75,7 +69,7 @@ impl Proxy {
     pub fn new_flows(&mut self) -> f64 {
         let spent: Duration = (0..BATCHES).map(|_| self.connect().1).sum();
         // All namespaces share one conntrack hash table. Old flows would fill it and slow every contender.
-        self.netns.run("conntrack -F");
+        self.end.netns.run("conntrack -F");
         nanos_each(spent)
     }
 
@@ -84,7 +78,7 @@ impl Proxy {
         if self.open.is_empty() {
             self.open = self.connect().0;
             for Flow { client, server, first_sequence, .. } in &self.open {
-                self.tunnel.send(&packet::tcp(*server, *client, &[], |tcp| {
+                self.end.tun.send(&packet::tcp(*server, *client, &[], |tcp| {
                     make_syn(tcp);
                     (tcp.ack, tcp.acknowledgment_number) = (true, *first_sequence);
                 }));
@@ -102,7 +96,7 @@ impl Proxy {
     fn connect(&mut self) -> (Vec<Flow>, Duration) {
         let targets: Vec<_> = (0..FLOWS).map(|_| self.target()).collect();
         let open = |_| Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None).expect("open a socket");
-        let sockets: Vec<_> = self.netns.proxy().enter(|| (0..FLOWS).map(open).collect());
+        let sockets: Vec<_> = self.end.netns.proxy().enter(|| (0..FLOWS).map(open).collect());
         let spent = cpu_time_of(|| {
             for (socket, (real, _)) in sockets.iter().zip(&targets) {
                 let outcome = socket.connect(&(*real).into()).map_err(|error| error.raw_os_error());
@@ -151,7 +145,7 @@ impl Proxy {
             })
         };
         let replies: Vec<_> = self.open.iter().map(reply).collect();
-        let spent = cpu_time_of(|| replies.iter().for_each(|packet| self.tunnel.send(packet)));
+        let spent = cpu_time_of(|| replies.iter().for_each(|packet| self.end.tun.send(packet)));
         let mut buffer = [0; 64];
         for flow in &self.open {
             let length = (&flow.stream).read(&mut buffer).expect("a reply did not reach its socket");
@@ -163,7 +157,7 @@ impl Proxy {
     /// Every TCP segment that waits in the tunnel. Each must have right checksums, and come from this end's alias.
     fn drain(&self) -> Vec<Segment> {
         let (mut segments, mut buffer) = (Vec::new(), [0; 2048]);
-        while let Ok(length) = self.tunnel.file().read(&mut buffer) {
+        while let Ok(length) = self.end.tun.file().read(&mut buffer) {
             let (ip, rest) = Ipv4Header::from_slice(&buffer[..length]).expect("an IPv4 packet");
             let (header, payload) = TcpHeader::from_slice(rest).expect("a TCP segment");
             assert_eq!(ip.header_checksum, ip.calc_header_checksum());

@@ -1,16 +1,17 @@
-//! The cost of a packet against its cost at the last release, with the lock and with the guard table.
+//! The cost of a packet on the slow path against its cost at the last release, with the lock and with the guard table.
 
 use std::array;
 
+use twinat_bench::forwarding::{Costs, Uplink};
 use twinat_bench::workload::lab_networks;
 use twinat_bench::{Figure, Row, Target, Unit};
 use twinat_lab::{Side, kernel_can_lock_tables};
 
 use crate::proxy::Proxy;
-use crate::router::{Costs, Router};
+use crate::router::Router;
 use crate::rules::{Rules, Variant};
 
-const VARIANTS: [Variant; 3] = [Variant::Default, Variant::Guard, Variant::Released];
+const VARIANTS: [Variant; 3] = [Variant::SlowPath, Variant::Guard, Variant::Released];
 
 pub fn rows(side: Side, rounds: usize) -> Vec<Row> {
     let networks = lab_networks(3);
@@ -20,7 +21,7 @@ pub fn rows(side: Side, rounds: usize) -> Vec<Row> {
             compare(side, rounds, proxy, Proxy::established, Proxy::new_flows)
         }
         Side::Shoot => {
-            let router = |variant| Router::new(Rules::Twinat(variant), &networks);
+            let router = |variant| Router::new(Rules::Twinat(variant), &networks, Uplink::Tun);
             compare(side, rounds, router, Router::established, Router::new_flows)
         }
     }

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use twinat_lab::{Agent, AgentBuilder, Iptables, Netns, Networks, Settings, Side, Vpn2, wait_until};
+use twinat_bench::forwarding::start_agent;
+use twinat_lab::{Agent, AgentBuilder, Iptables, Netns, Networks, Settings, Side, Vpn2};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rules {
@@ -27,26 +28,26 @@ impl Rules {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Variant {
-    /// The present binary, which locks its table where the kernel can.
+    /// The present binary, which locks its table and has a fast path where the kernel can.
     Default,
-    /// The present binary with `lock-table: guard`.
+    /// The same with `fast-path: off`.
+    SlowPath,
+    /// The same with `fast-path: off` and `lock-table: guard`.
     Guard,
     /// The binary that `LAB_RELEASED` names.
     Released,
 }
 
 impl Variant {
-    /// Starts the agent, and waits for its route into `tun0`.
     fn start(self, netns: &Netns, side: Side, networks: &Networks) -> Agent {
         let builder = AgentBuilder::new(netns, Settings::default().set("side", side.name()).networks(networks));
         let builder = match self {
             Variant::Default => builder,
-            Variant::Guard => builder.set("lock-table", "guard"),
+            Variant::SlowPath => builder.set("fast-path", "off"),
+            Variant::Guard => builder.set("fast-path", "off").set("lock-table", "guard"),
             Variant::Released => builder.binary(&released_binary()),
         };
-        let agent = builder.start();
-        wait_until("the route into the tunnel", || netns.twinat_routes().concat().contains("dev tun0"));
-        agent
+        start_agent(builder, netns)
     }
 }
 

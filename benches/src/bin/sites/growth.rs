@@ -21,7 +21,7 @@ pub fn time_to_apply() -> Comparison<'static> {
         let mut used = Vec::new();
         move || {
             let mut hub = Hub::new(sites);
-            let usage = hub.netns.enter(|| {
+            let usage = hub.end.netns.enter(|| {
                 child_usage(twinat(), |command| {
                     command.args(["run", "--once", "--config"]).arg(&hub.config).stderr(Stdio::null())
                 })
@@ -48,7 +48,8 @@ pub fn idle() -> [Row; 2] {
             (running, scope.spawn(move || probes::answer(hub, &stop)))
         });
         let agents = hubs.each_ref().map(Hub::start_agent);
-        let all_are_reachable = || hubs.iter().zip(&agents).all(|(hub, agent)| reachable(agent) == hub.customers.len());
+        let all_are_reachable =
+            || hubs.iter().zip(&agents).all(|(hub, agent)| reachable(agent) == hub.flows.customers.len());
         wait_until("every customer to be reachable", all_are_reachable);
 
         let (start, before) = (Instant::now(), agents.each_ref().map(|agent| cpu_time(agent)));
@@ -59,7 +60,7 @@ pub fn idle() -> [Row; 2] {
         assert!(all_are_reachable(), "a customer was lost");
         for ((running, player), hub) in players.into_iter().zip(&hubs) {
             drop(running);
-            assert!(player.join().expect("play the customers") > hub.customers.len(), "the hub did not answer");
+            assert!(player.join().expect("play the customers") > hub.flows.customers.len(), "the hub did not answer");
         }
         (memory, cpu)
     });

@@ -24,8 +24,9 @@ const FULL_SIZED: u8 = 1;
 /// Answers each probe and sends the same back, as a customer's agent probes the hub just as often. It ends when the
 /// sender of `stop` is dropped, and returns how many replies the hub has sent.
 pub fn answer(hub: &Hub, stop: &Receiver<()>) -> usize {
-    let customers: HashMap<_, _> = hub.customers.iter().map(|customer| (customer.alias.network(), customer)).collect();
-    let (mut file, mut buffer, mut replies) = (hub.tunnel.file(), [0; 2048], 0);
+    let customers: HashMap<_, _> =
+        hub.flows.customers.iter().map(|customer| (customer.alias.network(), customer)).collect();
+    let (mut file, mut buffer, mut replies) = (hub.end.tun.file(), [0; 2048], 0);
     while stop.try_recv() != Err(TryRecvError::Disconnected) {
         let Ok(length) = file.read(&mut buffer) else {
             poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLIN)], 100u8).expect("poll a tun device");
@@ -40,7 +41,7 @@ pub fn answer(hub: &Hub, stop: &Receiver<()>) -> usize {
         assert_eq!(Ipv4Addr::from(ip.source), HUB_ALIAS.network(), "a probe was not translated");
         let send = |from, to, message: &[u8]| {
             let (from, to) = (SocketAddr::from((ip.destination, from)), SocketAddr::from((ip.source, to)));
-            hub.tunnel.send(&packet::udp(from, to, message));
+            hub.end.tun.send(&packet::udp(from, to, message));
         };
         send(PROBE_PORT, udp.source_port, &reply(customers[&ip.destination.into()], message));
         send(SOURCE_PORT, PROBE_PORT, message);
