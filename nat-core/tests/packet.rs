@@ -25,6 +25,8 @@ enum Kind {
     UdpWithoutChecksum,
     /// UDP-Lite or DCCP.
     PseudoHeader(u8),
+    /// With the protocol, its first byte, the place of its checksum, and whether that covers the addresses.
+    Versioned(u8, u8, usize, bool),
     Echo,
     Opaque(u8),
     FirstFragment(&'static Kind),
@@ -34,12 +36,22 @@ enum Kind {
 }
 use Kind::*;
 
-const KINDS: [Kind; 22] = [
+const KINDS: [Kind; 29] = [
     Tcp,
     Udp,
     UdpWithoutChecksum,
     PseudoHeader(33),
     PseudoHeader(136),
+    // VRRP in version 3, as it is sent in both ways, and in version 2.
+    Versioned(112, 0x31, 6, true),
+    Versioned(112, 0x31, 6, false),
+    Versioned(112, 0x21, 6, false),
+    // OSPF.
+    Versioned(89, 3, 12, true),
+    Versioned(89, 2, 12, false),
+    // HIP.
+    Versioned(139, 59, 4, true),
+    IcmpError(&Versioned(112, 0x31, 6, true), 500),
     Echo,
     Opaque(47),
     Opaque(50),
@@ -101,6 +113,11 @@ fn parts(kind: Kind, rng: &mut Rng, [source, destination]: Ends) -> (Ipv4Header,
         PseudoHeader(protocol) => {
             let pseudo_header = [source, destination, [0, protocol, 0, data.len() as u8]].concat();
             (protocol, with_sum(data, 6, &pseudo_header))
+        }
+        Versioned(protocol, first, at, covers_addresses) => {
+            data[0] = first;
+            let pseudo_header = [source, destination, [0, protocol, 0, data.len() as u8]].concat();
+            (protocol, with_sum(data, at, if covers_addresses { &pseudo_header } else { &[] }))
         }
         Echo => (1, with_sum([&[8 * rng.u8(..2), 0][..], &data].concat(), 2, &[])),
         Opaque(protocol) => (protocol, data),
@@ -213,6 +230,10 @@ fn a_capture_may_be_cut_anywhere_but_a_whole_packet_may_not() {
                 let quoted = header + 20..header + 28;
                 assert_eq!(cut.get(quoted.clone()), alias[..length].get(quoted));
                 assert_eq!(count, if length < header + 28 { 2 } else { 4 });
+            }
+            // Only the whole packet tells that a VRRPv3 checksum leaves the addresses out.
+            if matches!(kind, Versioned(112, 0x31, _, false)) {
+                comparable = comparable.min(header);
             }
             assert_eq!(cut[..comparable], alias[..comparable], "{kind:?} cut at {length}");
         }

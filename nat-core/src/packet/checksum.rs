@@ -26,6 +26,12 @@ impl SumChange {
     }
 }
 
+/// Whether these bytes, which hold a checksum over themselves alone, have the right one.
+pub(super) fn verifies(bytes: &[u8]) -> bool {
+    let word = |pair: &[u8]| u64::from(u16::from_ne_bytes([pair[0], pair.get(1).copied().unwrap_or(0)]));
+    SumChange(bytes.chunks(2).map(word).sum()).applied_to(0xffff) == 0
+}
+
 impl Add for SumChange {
     type Output = SumChange;
 

@@ -186,7 +186,7 @@ impl<'a> Packet<'a> {
         // In the sum over the whole packet, the new header checksum cancels out the new addresses. So only the change
         // of the transport checksum remains, and only the first fragment has one.
         let change = if fragment_offset == 0 {
-            Transport::of(header[PROTOCOL]).update(payload, addresses)
+            Transport::of_payload(header[PROTOCOL], payload).update(payload, addresses)
         } else {
             SumChange::default()
         };

@@ -2,13 +2,16 @@
 
 use std::hint::select_unpredictable;
 
-use super::checksum::SumChange;
+use super::checksum::{SumChange, verifies};
 
 const ICMP: u8 = 1;
 pub(super) const TCP: u8 = 6;
 const UDP: u8 = 17;
 const DCCP: u8 = 33;
+const OSPF: u8 = 89;
+const VRRP: u8 = 112;
 const UDP_LITE: u8 = 136;
+const HIP: u8 = 139;
 
 pub(super) const ICMP_HEADER: usize = 8;
 pub(super) const ICMP_CHECKSUM: usize = 2;
@@ -22,6 +25,7 @@ static TRANSPORTS: [Transport; 256] = {
     all[DCCP as usize] = Transport { min_header_length: 12, checksum_offset: 6, zero_sent_as: 0 };
     all[UDP as usize] = Transport { min_header_length: 8, checksum_offset: 6, zero_sent_as: 0xffff };
     all[UDP_LITE as usize] = all[UDP as usize];
+    all[HIP as usize].checksum_offset = 4;
     all
 };
 
@@ -39,6 +43,24 @@ impl Transport {
     #[inline]
     pub fn of(protocol: u8) -> Transport {
         TRANSPORTS[usize::from(protocol)]
+    }
+
+    /// Like [`Transport::of`], for the protocols too whose checksum covers the addresses in some versions only.
+    #[inline]
+    pub fn of_payload(protocol: u8, payload: &[u8]) -> Transport {
+        if matches!(protocol, OSPF | VRRP) { Transport::by_version(protocol, payload) } else { Transport::of(protocol) }
+    }
+
+    /// OSPFv3 over IPv4 has a pseudo-header (RFC 7949). For VRRPv3, RFC 5798 was read both ways, and RFC 9568 has none
+    /// in IPv4. So a VRRP checksum that is right without one stays.
+    #[cold]
+    fn by_version(protocol: u8, payload: &[u8]) -> Transport {
+        let checksum_offset = match (protocol, payload.first()) {
+            (OSPF, Some(3)) => 12,
+            (VRRP, Some(0x30..=0x3f)) if !verifies(payload) => 6,
+            _ => 0,
+        };
+        Transport { checksum_offset, ..Transport::of(protocol) }
     }
 
     /// The shortest header that a packet can have. Zero for a protocol whose payload is never touched.

@@ -14,14 +14,14 @@ libfuzzer_sys::fuzz_target!(|before: &[u8]| {
         };
         let captured = rewrite(Translator::rewrite_captured);
         if let Ok(after) = rewrite(Translator::rewrite_packet) {
-            assert_eq!(sums(&after), sums(before));
+            assert_eq!(sums(&after, before), sums(before, before));
             assert_eq!(captured, Ok(after));
         }
     }
 });
 
 /// The sums over the header, over what the transport's checksum covers, and over the padding.
-fn sums(packet: &[u8]) -> [u64; 3] {
+fn sums(packet: &[u8], original: &[u8]) -> [u64; 3] {
     let number = |at: usize| usize::from(u16::from_be_bytes([packet[at], packet[at + 1]]));
     let (packet, padding) = packet.split_at(number(2));
     let (header, payload) = packet.split_at(usize::from(packet[0] & 15) * 4);
@@ -29,6 +29,11 @@ fn sums(packet: &[u8]) -> [u64; 3] {
         && match header[9] {
             6 | 33 => true,
             17 | 136 => payload[6..8] != [0, 0],
+            89 => payload.len() >= 14 && payload[0] == 3,
+            112 => {
+                payload.len() >= 8 && payload[0] >> 4 == 3 && sum(&original[header.len()..packet.len()]) % 0xffff != 0
+            }
+            139 => payload.len() >= 6,
             _ => false,
         };
     let pseudo_header = if covers_addresses { &header[12..20] } else { &[] };
