@@ -38,6 +38,8 @@ pub enum ProblemKind {
     HostBits,
     /// gardener/vpn2 would decide otherwise.
     Compat,
+    /// A class lists one range more than once.
+    Repeated,
 }
 
 /// A part of a request.

@@ -60,8 +60,20 @@ pub(crate) fn pools(request: &Request, problems: &mut Problems) -> BTreeMap<Clas
     pools
 }
 
-/// Checks each range for host bits, reserved addresses and a pin that it cannot have.
+/// Checks each range for repeats, host bits, reserved addresses and a pin that it cannot have.
 pub(crate) fn ranges(request: &Request, pools: &BTreeMap<Class, Ipv4Net>, problems: &mut Problems) {
+    let mut counts = BTreeMap::<_, usize>::new();
+    request.ranges.iter().for_each(|(class, range)| *counts.entry((class, range.net().trunc())).or_default() += 1);
+    for ((&class, net), count) in counts.into_iter().filter(|&(_, count)| count > 1) {
+        let cost = if net.addr().is_ipv4() && class.default_pool().is_some() {
+            ", and takes room in its pool each time"
+        } else {
+            ""
+        };
+        let remedy = if cost.is_empty() { "list it once" } else { "list it once at both ends, which may move aliases" };
+        let cause = format!("it is listed {count} times{cost}");
+        problems.warnings.push(Problem::new(ProblemKind::Repeated, Subject::Ranges(class), net, &cause, remedy));
+    }
     for &(class, range) in &request.ranges {
         let problem =
             |kind, cause: &str, remedy: &str| Problem::new(kind, Subject::Ranges(class), range, cause, remedy);

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
-use nat_core::Class;
+use nat_core::{Class, Range};
 use twinat_netlink::conntrack::Conntrack;
 use twinat_netlink::route::Network;
 
@@ -57,6 +57,7 @@ struct Row<'a> {
     #[serde(flatten)]
     crossing: Crossing<'a>,
     /// It is on the fast path.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     cached: bool,
 }
 
@@ -180,10 +181,10 @@ fn cell(address: Option<IpAddr>, port: Option<u16>) -> String {
     }
 }
 
-fn parse_range(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    let single = || text.parse().map(|address: IpAddr| address.to_canonical().into());
-    text.parse().or_else(|_| single()).map_err(|_| "write an address or a range with no port, such as 10.250.0.0/16")
+fn parse_range(text: &str) -> Result<IpNet, String> {
+    const REMEDY: &str = "write an address or a range with no port, such as 10.250.0.0/16";
+    let net = text.parse::<Range>().map_err(|cause| cause.explain(text, REMEDY))?.net();
+    Ok(if net.prefix_len() == net.max_prefix_len() { net.addr().to_canonical().into() } else { net })
 }
 
 fn class_parser() -> impl TypedValueParser<Value = Class> {

@@ -7,7 +7,9 @@ use serde_json::Value;
 use super::keys::{Key, Shape, specs};
 use super::raw::{Origin, RawSettings};
 use super::sites::{FILE_KEYS, SitesSection};
+use super::syntax::{lookalike, syntax_fault};
 use crate::input::{ReadError, read_text};
+use crate::text::shortened;
 
 /// Room for the most ranges that a plan may have, all pinned, several times over.
 const MAX_BYTES: u64 = 16 << 20;
@@ -32,7 +34,7 @@ impl RawSettings {
         let documents: Vec<Value> = match serde_saphyr::from_str_multiple_with_options(text, yaml_options()) {
             Ok(documents) => documents,
             Err(error) => {
-                let cause = lookalike(text).unwrap_or_else(|| format!("it is not valid YAML or JSON: {error}"));
+                let cause = lookalike(text).unwrap_or_else(|| syntax_fault(&error, text));
                 return RawSettings::unreadable(name, cause);
             }
         };
@@ -63,6 +65,12 @@ impl RawSettings {
                 continue;
             };
             match words(spec.key, value) {
+                Some(ref words)
+                    if let Some(number) = words.iter().find(|number| may_be_octal(spec.key, number, text)) =>
+                {
+                    let cause = "some programs read a number with a leading zero as octal; write it without";
+                    raw.faults.push(format!("{word} (in {name}) {:?}: {cause}", shortened(number, 64)));
+                }
                 Some(words) => raw.set(spec.key, Origin::File(name.into()), words),
                 None if spec.shape == Shape::List => {
                     raw.faults.push(format!("{word} (in {name}): it is nested; write a list of {}", spec.value));
@@ -80,7 +88,8 @@ impl RawSettings {
             if key.spec().shape == Shape::List {
                 // A mark is a number, so `0x10` needs no quotes: YAML reads it as the same mark.
                 let is_mark = |word: &str| key == Key::ProxyMark && word.chars().all(|c| c.is_ascii_alphanumeric());
-                let item = |word: &String| if is_mark(word) { word.clone() } else { quoted(word) };
+                let item =
+                    |word: &String| if is_mark(word) && !has_leading_zero(word) { word.clone() } else { quoted(word) };
                 text += &format!("{key}:\n");
                 text.extend(words.iter().map(|word| format!("  - {}\n", item(word))));
             } else {
@@ -114,6 +123,8 @@ fn yaml_options() -> serde_saphyr::Options {
     let mut options = serde_saphyr::Options::default();
     // `lock-table: off` is a word, not YAML 1.1's boolean.
     options.strict_booleans = true;
+    // `007` would become the number 7.0.
+    options.leading_zero_numbers_as_strings = true;
     options.with_snippet = false;
     if let Some(budget) = &mut options.budget {
         (budget.max_nodes, budget.max_events) = (MAX_YAML_NODES, 2 * MAX_YAML_NODES);
@@ -121,6 +132,16 @@ fn yaml_options() -> serde_saphyr::Options {
         budget.enforce_alias_anchor_ratio = false;
     }
     options
+}
+
+fn has_leading_zero(word: &str) -> bool {
+    word.len() > 1 && word.starts_with('0') && word.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// In quotes such a number is text, and is read as decimal. A site's name is no number.
+fn may_be_octal(key: Key, word: &str, text: &str) -> bool {
+    let is_quoted = || ['"', '\''].iter().any(|quote| text.contains(&format!("{quote}{word}")));
+    !matches!(key, Key::Site | Key::Hub) && has_leading_zero(word) && !is_quoted()
 }
 
 fn words(key: Key, value: Value) -> Option<Vec<String>> {
@@ -151,19 +172,10 @@ pub(super) fn quoted(word: &str) -> String {
         let read = serde_saphyr::from_str_with_options(word, yaml_options());
         read.ok().and_then(scalar).is_some_and(|text| text == word)
     };
-    match is_safe && (word.contains('/') || reads_back()) {
+    match is_safe && !has_leading_zero(word) && (word.contains('/') || reads_back()) {
         true => word.into(),
         false => Value::from(word).to_string(),
     }
-}
-
-/// Finds mistakes that look right in an editor, and for which the parser's own message would mislead.
-fn lookalike(text: &str) -> Option<String> {
-    (1..).zip(text.lines()).find_map(|(number, line)| match line.split('#').next()?.trim_start_matches([' ', '\t']) {
-        code if code.starts_with("//") => Some(format!("line {number} starts with //; a comment starts with #")),
-        code if code.contains('\u{a0}') => Some(format!("line {number} holds a no-break space; use a plain one")),
-        _ => None,
-    })
 }
 
 fn suggest(word: &str) -> String {

@@ -9,6 +9,7 @@ mod reader;
 mod resolve;
 mod settings;
 mod sites;
+mod syntax;
 mod values;
 
 pub use args::SettingsArgs;

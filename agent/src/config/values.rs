@@ -1,10 +1,13 @@
 //! The types of single settings, and how each is read from text.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
 use std::time::Duration;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use nat_core::{Class, Compat, Endpoint, NetworkRequest, Range, Service, Side, SiteName, Topology, Translate};
+use nat_core::{
+    Class, Compat, Endpoint, NetworkRequest, ParseRangeError, Range, Service, Side, SiteName, Topology, Translate,
+};
 use twinat_netlink::nft::{DevicePattern, InvalidDevice};
 
 use crate::intent::{OnMismatch, Others, Path};
@@ -58,7 +61,9 @@ impl Value for Path {
 
 impl Value for IpAddr {
     fn parse(text: &str) -> Result<Self, String> {
-        let address = text.trim_start_matches('[').trim_end_matches(']').parse().map(|ip: IpAddr| ip.to_canonical());
+        let text = text.trim_start_matches('[').trim_end_matches(']');
+        range::<Range>(text, "write the shoot end's address in the tunnel")?;
+        let address = text.parse().map(|ip: IpAddr| ip.to_canonical());
         let address = address.ok().filter(|ip| !ip.is_unspecified() && !ip.is_multicast() && !ip.is_loopback());
         address.ok_or_else(|| "not the address of another host; write the shoot end's address in the tunnel".into())
     }
@@ -73,12 +78,17 @@ impl Value for Ipv6Net {
 
 impl Value for Range {
     fn parse(text: &str) -> Result<Self, String> {
-        let remedy = match text.contains(' ') && !text.contains('=') {
-            true => "separate ranges with commas",
-            false => "write a range such as 10.250.0.0/16, or REAL=ALIAS",
-        };
-        text.parse().map_err(|cause| format!("{cause}; {remedy}"))
+        range(text, "write a range such as 10.250.0.0/16, or REAL=ALIAS")
     }
+}
+
+/// Anything that is written as a range. `remedy` is for a fault that has none of its own.
+pub(super) fn range<T: FromStr<Err = ParseRangeError>>(text: &str, remedy: &str) -> Result<T, String> {
+    let is_a_netmask = |address: Ipv4Addr| address.to_bits().leading_ones() == address.to_bits().count_ones();
+    if text.starts_with("255.") && text.parse().is_ok_and(is_a_netmask) {
+        return Err("it is a netmask, and no range; put a slash or a space before it, in place of the comma".into());
+    }
+    text.parse().map_err(|cause: ParseRangeError| cause.explain(text, remedy))
 }
 
 impl Value for Class {
@@ -91,8 +101,9 @@ impl Value for (Class, Ipv4Net) {
     fn parse(text: &str) -> Result<Self, String> {
         let fault = || "not a class and an IPv4 range; write it as shoot-pods=245.0.0.0/8".to_string();
         let (class, pool) = text.split_once('=').ok_or_else(fault)?;
-        match pool.parse::<Range>().map(|pool| (pool.net(), pool.pin())) {
-            Ok((IpNet::V4(pool), None)) => Ok((Class::parse(class.trim())?, pool)),
+        let pool: Range = range(pool, "write it as shoot-pods=245.0.0.0/8")?;
+        match (pool.net(), pool.pin()) {
+            (IpNet::V4(pool), None) => Ok((Class::parse(class.trim())?, pool)),
             _ => Err(fault()),
         }
     }
@@ -100,8 +111,8 @@ impl Value for (Class, Ipv4Net) {
 
 impl Value for Ipv4Net {
     fn parse(text: &str) -> Result<Self, String> {
-        match text.parse::<NetworkRequest>() {
-            Ok(NetworkRequest { real: IpNet::V4(range), alias: None }) => Ok(range),
+        match range(text, "write a range such as 10.192.0.0/10")? {
+            NetworkRequest { real: IpNet::V4(range), alias: None } => Ok(range),
             _ => Err("not an IPv4 range; write one such as 10.192.0.0/10".into()),
         }
     }
@@ -109,7 +120,7 @@ impl Value for Ipv4Net {
 
 impl Value for NetworkRequest {
     fn parse(text: &str) -> Result<Self, String> {
-        text.parse().map_err(|cause| format!("{cause}; write a network such as 192.168.1.0/24, or REAL=ALIAS"))
+        range(text, "write a network such as 192.168.1.0/24, or REAL=ALIAS")
     }
 }
 
@@ -168,6 +179,14 @@ impl Value for bool {
     }
 }
 
+/// A boolean does too, as in the chart's `fastPath`.
+impl Value for FastPathMode {
+    fn parse(text: &str) -> Result<Self, String> {
+        let switch = bool::parse(text).map(|is_on| if is_on { Self::Auto } else { Self::Off });
+        switch.or_else(|_| choice(text, &[("auto", Self::Auto), ("require", Self::Require), ("off", Self::Off)]))
+    }
+}
+
 macro_rules! choices {
     ($($type:ty { $($word:literal => $value:ident),+ })+) => {$(
         impl Value for $type {
@@ -187,7 +206,6 @@ choices! {
     OnMismatch { "drop" => Drop, "warn" => Warn }
     Others { "drop" => Drop, "leave" => Leave }
     LockMode { "auto" => Auto, "require" => Require, "guard" => Guard, "off" => Off }
-    FastPathMode { "auto" => Auto, "require" => Require, "off" => Off }
     LogFormat { "text" => Text, "json" => Json }
     tracing::Level { "error" => ERROR, "warn" => WARN, "info" => INFO, "debug" => DEBUG, "trace" => TRACE }
 }

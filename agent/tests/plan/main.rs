@@ -4,6 +4,7 @@ mod formats;
 mod refusals;
 mod sites;
 mod sources;
+mod typing;
 
 use std::process::Command;
 
@@ -18,11 +19,12 @@ struct Ran {
     stderr: String,
 }
 
-/// The words of `line` are the arguments. `config` is the content of a config file.
+/// The words of `line` are the arguments, in which ␣ stands for a space. `config` is the content of a config file.
 fn plan(line: &str, variables: &[(&str, &str)], config: Option<&[u8]>) -> Ran {
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_twinat"));
-    command.env_clear().envs(variables.iter().copied()).current_dir(&folder).arg("plan").args(line.split_whitespace());
+    command.env_clear().envs(variables.iter().copied()).current_dir(&folder).arg("plan");
+    command.args(line.split_whitespace().map(|word| word.replace('\u{2423}', " ")));
     if let Some(config) = config {
         std::fs::write(folder.path().join("twinat.yaml"), config).unwrap();
         command.args(["--config", "twinat.yaml"]);

@@ -133,7 +133,7 @@ impl FromStr for Endpoint {
         let Some((name, range)) = text.split_once(':') else {
             return Ok(Endpoint::Site(text.parse()?));
         };
-        let range = parse_net(range).map_err(|cause| format!("{cause}; write SITE, SITE:REAL-CIDR or \"*\""))?;
+        let range = parse_net(range).map_err(|cause| cause.explain(range, "write SITE, SITE:REAL-CIDR or \"*\""))?;
         Ok(Endpoint::Range(name.trim().parse()?, range))
     }
 }

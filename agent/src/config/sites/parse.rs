@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use nat_core::{AllowRule, DnsZone, SiteName, SiteProblem, SiteRequest, SitesRequest};
+use nat_core::{AllowRule, DnsZone, Range, Service, SiteName, SiteProblem, SiteRequest, SitesRequest};
 use serde_json::{Map, Value as Json};
 use twinat_netlink::nft::DevicePattern;
 
 use super::SitesSection;
 use crate::config::file::{nearest, scalar};
-use crate::config::values::Value;
+use crate::config::values::{Value, range};
 use crate::text::shortened;
 
 const SITE_KEYS: [&str; 6] = ["networks", "agent", "tunnel", "masquerade", "dns", "dns-listen"];
@@ -34,6 +34,14 @@ impl Parser {
     fn sites(&mut self, sites: Json) -> BTreeMap<SiteName, SiteRequest> {
         let mut parsed = BTreeMap::new();
         for (name, site) in self.mapping("sites", sites, "acme: {networks: 192.168.1.0/24=10.201.1.0/24}") {
+            if name == "allow" && site.is_array() {
+                self.refuse(
+                    "sites",
+                    &name,
+                    "these are rules, and no site; start the line with `allow`, with no indent",
+                );
+                continue;
+            }
             // A site with a bad name is still read, for the sake of its other faults.
             let parsed_name = self.word("sites", &name, SiteName::parse);
             let site = self.site(&format!("sites.{}", shortened(&name, 64)), site);
@@ -53,7 +61,7 @@ impl Parser {
                 "masquerade" => parsed.masquerade = self.one(subject, value, bool::parse).unwrap_or(false),
                 "dns" => parsed.zones = self.zones(subject, value),
                 "dns-listen" => parsed.dns_listen = self.one(subject, value, dns_listener),
-                _ => self.unknown_key(path, &key, &SITE_KEYS),
+                _ => self.unknown_key(path, &key, &value, &SITE_KEYS),
             }
         }
         parsed
@@ -89,7 +97,7 @@ impl Parser {
                         self.refuse(subject, "", "it is empty; list some, or remove the key to allow all traffic");
                     }
                 }
-                _ => self.unknown_key(path, &key, &RULE_KEYS),
+                _ => self.unknown_key(path, &key, &value, &RULE_KEYS),
             }
         }
         parsed
@@ -131,8 +139,12 @@ impl Parser {
         parse(word).map_err(|fault| self.refuse(subject, word, &fault)).ok()
     }
 
-    fn unknown_key(&mut self, path: &str, key: &str, known: &[&'static str]) {
+    fn unknown_key(&mut self, path: &str, key: &str, value: &Json, known: &[&'static str]) {
         let remedy = match nearest(key, known.iter().copied()) {
+            // Between braces, a comma starts the next key.
+            _ if value.is_null() && (key.contains(['/', '.']) || Service::parse(key).is_ok()) => {
+                "if it belongs to the list before it, put that list in [ ]".into()
+            }
             Some(name) => format!("did you mean {name:?}?"),
             None => format!("use one of {}", known.join(", ")),
         };
@@ -177,5 +189,6 @@ fn dns_listener(text: &str) -> Result<SocketAddr, String> {
 }
 
 fn dns_server(text: &str) -> Result<Ipv4Addr, String> {
+    range::<Range>(text, "write the server's real address, with no port")?;
     text.trim().parse().map_err(|_| "not one IPv4 address; write the server's real address, with no port".into())
 }

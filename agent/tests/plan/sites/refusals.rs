@@ -52,7 +52,7 @@ fn the_two_profiles_do_not_mix() {
     {
         plan(&format!("{flag} 1"), OFFICES).assert_refused(&[&format!("{flag}: it belongs to a seed or shoot end")]);
     }
-    plan("--pool shoot-pods=245.0.0.0/8", OFFICES).assert_refused(&["--pool", "not an IPv4 range"]);
+    plan("--pool shoot-pods=245.0.0.0/8", OFFICES).assert_refused(&["--pool", "write a range such as 10.192.0.0/10"]);
     for (flags, words) in [
         ("--site a", "belongs to a file with `sites`"),
         ("-o wireguard", "for sites only"),
