@@ -5,8 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use nat_core::Request;
-use twinat_gardener::{Landscape, LandscapeBuilder};
+use twinat_gardener::{Files, KUSTOMIZATION_NAMES, Landscape, LandscapeBuilder, PlanRequest};
 use walkdir::WalkDir;
 
 use crate::input::{BadInput, ReadError, read_text};
@@ -20,26 +19,54 @@ struct SearchError {
     cause: io::Error,
 }
 
+/// Reads files for kustomizations, and notes which.
+#[derive(Default)]
+struct Disk {
+    read: HashSet<PathBuf>,
+}
+
 /// Reads each file once, however many paths lead to it. [`Landscape::unreadable`] lists what could not be read.
+///
+/// A file that a kustomization uses is read only through that: a patch is no whole object, and a base is not yet one.
 pub fn load(paths: &[PathBuf]) -> Landscape {
+    let found: Vec<_> = paths.iter().flat_map(|path| manifest_files(path)).collect();
+    let kustomizations = found.iter().flatten().filter(|path| is_kustomization(path));
+    let mut seen: HashSet<_> = kustomizations.flat_map(|path| files_used_by(path)).collect();
     let mut builder = LandscapeBuilder::default();
-    let mut seen = HashSet::new();
-    for found in paths.iter().flat_map(|path| manifest_files(path)) {
+    for found in found {
         match found {
-            Ok(path) => {
-                let canonical = path.canonicalize().unwrap_or_else(|_| path.clone());
-                if seen.insert(canonical) {
-                    add_file(&mut builder, &path);
-                }
+            Ok(path) if !seen.insert(canonical(&path)) => {}
+            Ok(path) if is_kustomization(&path) && path.is_file() => {
+                builder.add_kustomization(&path, &mut Disk::default())
             }
+            Ok(path) => add_file(&mut builder, &path),
             Err(SearchError { path, cause }) => builder.add_unreadable_file(&path.to_string_lossy(), cause),
         }
     }
     builder.build()
 }
 
+/// One that cannot be built is said to use no kustomization. Those of a cycle would otherwise all be passed over.
+fn files_used_by(kustomization: &Path) -> HashSet<PathBuf> {
+    let (mut trial, mut disk) = (LandscapeBuilder::default(), Disk::default());
+    trial.add_kustomization(kustomization, &mut disk);
+    let is_broken = trial.build().unreadable().next().is_some();
+    disk.read.remove(&canonical(kustomization));
+    disk.read.retain(|path| !(is_broken && is_kustomization(path)));
+    disk.read
+}
+
+impl Files for Disk {
+    fn read(&mut self, path: &Path) -> Option<Result<String, String>> {
+        (path.is_file() && !is_stdin(path)).then(|| {
+            self.read.insert(canonical(path));
+            read(path).map_err(|cause| cause.to_string())
+        })
+    }
+}
+
 /// The ranges and topology of one shoot and its seed. `shoot` is needed only if the manifests hold several.
-pub fn plan_request(paths: &[PathBuf], shoot: Option<&str>) -> Result<Request, BadInput> {
+pub fn plan_request(paths: &[PathBuf], shoot: Option<&str>) -> Result<PlanRequest, BadInput> {
     twinat_gardener::plan_request(&load(paths), shoot).map_err(BadInput)
 }
 
@@ -96,7 +123,18 @@ fn search_error(error: walkdir::Error, folder: &Path) -> Option<SearchError> {
 }
 
 fn is_manifest(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+    is_kustomization(path)
+        || path
+            .extension()
+            .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+}
+
+fn is_kustomization(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| KUSTOMIZATION_NAMES.iter().any(|known| name == *known))
+}
+
+fn canonical(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
 }
 
 fn is_hidden(path: &Path) -> bool {

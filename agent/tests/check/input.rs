@@ -92,7 +92,7 @@ items:
   kind: Shoot
   metadata: {name: a}
   spec:
-    provider: &provider {type: gcp, workers: [{name: w}], infrastructureConfig: {networks: {vpc: {name: main}}}}
+    provider: &provider {type: gcp, workers: [{name: w}], infrastructureConfig: {networks: {vpc: {name: main}, subnetWorkers: {name: own}}}}
     networking: &networking {pods: 10.0.0.0/16, services: 10.1.0.0/16, nodes: 10.2.0.0/16}
 - <<: *first
   metadata: {name: b}

@@ -1,6 +1,8 @@
 //! `twinat check`, and plans from manifests, through the real binary.
 
 mod input;
+mod kustomize;
+mod networks;
 mod output;
 mod plan;
 mod providers;

@@ -30,6 +30,12 @@ fn ranges_come_from_spec_status_and_defaults_in_gardeners_order() {
 }
 
 #[test]
+fn a_class_that_the_manifests_leave_open_draws_a_warning() {
+    assert_eq!(plan(&[seed(), shoot()], "").stderr, "");
+    assert!(plan(&[seed(), shoot().net("pods: null")], "").stderr.contains("no range for its pods"));
+}
+
+#[test]
 fn an_ha_shoot_is_decided_as_vpn2_does() {
     for (pods, translate) in [("10.1.0.0/16", true), ("10.2.0.0/16", false), ("10.9.0.0/16", false)] {
         let shoot = shoot().set("spec", HA).net(&format!("pods: {pods}"));
@@ -83,4 +89,39 @@ fn manifests_that_give_no_single_plan_are_refused() {
     refuses(&[seed(), shoot().net("nodes: 10.250.0/16")], "`10.250.0/16` is not a CIDR");
     refuses(&[seed(), shoot().net("nodes: 'fd00::/64'")], "ipFamilies do not list");
     Folder::new().run("plan --from gone.yaml").refuses("gone.yaml: cannot read");
+}
+
+#[test]
+fn the_plan_is_that_of_the_pods_own_variables_for_every_mix_of_families() {
+    const MIGRATION: &str = "type: DualStackNodesMigrationReady";
+    let status = "pods: ['2001:db8:1::/56'], services: ['2001:db8:2::/108'], nodes: ['2001:db8:3::/64', 10.250.0.0/16]";
+    let ipv4 = ["100.96.0.0/16", "100.64.0.0/16", "10.250.0.0/16"].map(String::from);
+    let ipv6 = ["2001:db8:1::/56", "2001:db8:2::/108", "2001:db8:3::/64"].map(String::from);
+    let both = std::array::from_fn(|index| format!("{},{}", ipv4[index], ipv6[index]));
+    let ipv6_with_ipv4_nodes = [ipv6[0].clone(), ipv6[1].clone(), format!("{},{}", ipv6[2], ipv4[2])];
+    for (networking, constraint, [pods, services, nodes]) in [
+        ("ipFamilies: [IPv6], pods: null, services: null, nodes: null", "", &ipv6_with_ipv4_nodes),
+        ("ipFamilies: [IPv4, IPv6]", "", &both),
+        ("ipFamilies: [IPv4, IPv6]", "'False'", &ipv4),
+        ("ipFamilies: [IPv4, IPv6]", "'True'", &both),
+        ("ipFamilies: [IPv4]", "", &both),
+        ("ipFamilies: [IPv4]", "'False'", &both),
+        ("ipFamilies: [IPv4]", "'True'", &ipv4),
+    ] {
+        let constraints =
+            if constraint.is_empty() { String::new() } else { format!("{{{MIGRATION}, status: {constraint}}}") };
+        let shoot = shoot()
+            .net(networking)
+            .set("status.networking", status)
+            .set("status", &format!("constraints: [{constraints}]"));
+        let variables = [
+            ("SEED_POD_NETWORK", "10.1.0.0/16"),
+            ("SHOOT_POD_NETWORKS", pods),
+            ("SHOOT_SERVICE_NETWORKS", services),
+            ("SHOOT_NODE_NETWORKS", nodes),
+        ];
+        let of_the_pod = Folder::new().command("plan -o json").envs(variables).output().unwrap().stdout;
+        let of_the_pod: serde_json::Value = serde_json::from_slice(&of_the_pod).unwrap();
+        assert_eq!(plan(&[seed(), shoot], "").json()["id"], of_the_pod["id"], "{networking} {constraint}");
+    }
 }

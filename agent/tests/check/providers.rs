@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-const OTHER_UUID: &str = "00000000-0000-4000-8000-000000000002";
+pub const OTHER_UUID: &str = "00000000-0000-4000-8000-000000000002";
 
 pub fn openstack() -> Doc {
     shoot().on("openstack", "id: UUID, router: {id: UUID}, subnetId: UUID")
@@ -27,8 +27,14 @@ pub fn azure() -> Doc {
 
 /// `base` passes, and each change to its networks gives exactly the errors listed, separated by commas.
 #[track_caller]
-fn errors(base: Doc, rows: &[(&str, &str)]) {
+pub fn errors(base: Doc, rows: &[(&str, &str)]) {
     errors_with(base, rows, Check::from);
+}
+
+/// Like [`errors`], with `old` as the previous version.
+#[track_caller]
+pub fn changes(old: Doc, rows: &[(&str, &str)]) {
+    errors_with(old.clone(), rows, |new| check([new]).after(old.clone()));
 }
 
 #[track_caller]
@@ -49,7 +55,7 @@ fn openstack_subnet() {
             ("workers: 10.250.0.0/16", "byo-excludes workers"),
             ("worker: 10.250.0.0/16", "byo-excludes worker"),
             ("workers: '', worker: ''", ""),
-            ("subnetPool: {id: UUID}", "byo-excludes subnetPool"),
+            ("subnetPool: {id: UUID, prefixLength: 24}", "byo-excludes subnetPool"),
             ("subnetId: 7d0c1f52-3b0e-4c55-9a41-0e6f2b8a1c0g", "byo-name subnetId"),
         ],
     );
@@ -75,7 +81,7 @@ fn openstack_ipv6_subnet() {
         &[
             ("id: null", "byo-requires subnetId, byo-requires nodeSubnetId"),
             ("router: null", "byo-requires subnetId, byo-requires nodeSubnetId"),
-            ("subnetId: null", "byo-requires nodeSubnetId"),
+            ("subnetId: null, workers: 10.250.0.0/16", "byo-requires nodeSubnetId"),
             ("ipv6: {podCIDR: null}", "byo-requires nodeSubnetId"),
             ("ipv6: {serviceCIDR: null}", "byo-requires nodeSubnetId"),
             ("ipv6: {nodeSubnetId: v6}", "byo-name nodeSubnetId"),
@@ -108,7 +114,7 @@ fn gcp_subnets() {
             ("subnetServices: null", "byo-dual-stack subnetServices"),
             ("subnetWorkers: {podSecondaryRangeName: null}", "byo-dual-stack podSecondaryRangeName"),
             ("subnetWorkers: {podSecondaryRangeName: ''}", "byo-name podSecondaryRangeName"),
-            ("subnetWorkers: null", "byo-requires subnetServices"),
+            ("subnetWorkers: null, vpc: null, workers: 10.250.0.0/16", "byo-requires subnetServices"),
             ("subnetServices: {name: ''}", "byo-name subnetServices.name"),
             ("subnetServices: {podSecondaryRangeName: p}", "byo-excludes subnetServices.podSecondaryRangeName"),
         ],
@@ -138,13 +144,11 @@ fn azure_subnet() {
         ],
     );
     check([azure().net("type: calico").overlay(true)]).finds(&["warning overlay-unsupported enabled"]);
-    check([azure().net("nodes: null")]).finds(&["warning range-missing nodes"]);
+    check([azure().net("nodes: null")]).finds(&["error range-missing nodes"]);
 }
 
 #[test]
 fn what_a_shoot_brings_is_immutable() {
-    let changes =
-        |old: Doc, rows: &[(&str, &str)]| errors_with(old.clone(), rows, |new| check([new]).after(old.clone()));
     changes(
         openstack_dual_stack().infra("securityGroupId: UUID, shareNetworkId: UUID"),
         &[
@@ -165,8 +169,9 @@ fn what_a_shoot_brings_is_immutable() {
         ],
     );
     changes(azure(), &[("subnet: {name: x}", "immutable subnet.name")]);
-    for (byo, block) in [(gcp(), "subnetWorkers"), (azure(), "subnet")] {
-        let (managed, expected) = (byo.clone().infra(&format!("{block}: null")), format!("error immutable {block}"));
+    for (byo, block, router) in [(gcp(), "subnetWorkers", "vpc: {cloudRouter: {name: r}}"), (azure(), "subnet", "")] {
+        let managed = byo.clone().infra(&format!("{block}: null, workers: 10.250.0.0/16")).infra(router);
+        let expected = format!("error immutable {block}");
         check([byo.clone()]).after(managed.clone()).finds(&[&expected]).says("added to");
         check([managed]).after(byo).finds(&[&expected]).says("removed from");
     }
@@ -174,12 +179,12 @@ fn what_a_shoot_brings_is_immutable() {
 
 #[test]
 fn a_subnet_contains_the_nodes_on_gcp_and_lies_inside_them_elsewhere() {
-    let aws = shoot().on("aws", "vpc: {id: vpc-1}, zones: [{workersSubnetID: other}, {workersSubnetID: workers}]");
+    let aws = shoot().on("aws", "vpc: {id: vpc-1}, zones: [{workersSubnetID: subnet-1}, {workersSubnetID: subnet-2}]");
     let (larger, smaller) = ("10.250.0.0/15", "10.250.0.0/17");
     for (shoot, name, good, bad) in [
         (gcp(), "workers", larger, smaller),
         (azure(), "workers", smaller, larger),
-        (aws, "workers", smaller, larger),
+        (aws, "subnet-2", smaller, larger),
         (openstack(), "UUID", smaller, larger),
     ] {
         let with = |cidr| check([shoot.clone()]).args(&format!("--subnet {name}={cidr}"));

@@ -2,6 +2,7 @@
 
 use twinat_gardener::Rule;
 
+use crate::networks::{self, aws};
 use crate::providers::{azure, gcp, gcp_dual_stack, openstack};
 use crate::support::*;
 
@@ -13,7 +14,7 @@ fn case(rule: Rule) -> (&'static str, Check, Check) {
     let infra = |field, doc: Doc, bad| (field, doc.clone().into(), doc.infra(bad).into());
     let beside =
         |field, other: Doc, doc: Doc, bad| (field, check([other.clone(), doc.clone()]), check([other, doc.net(bad)]));
-    let vpc = |doc: Doc| doc.on("gcp", "vpc: {name: shared}");
+    let vpc = |doc: Doc| doc.on("gcp", "vpc: {name: shared}, subnetWorkers: {name: workers}");
     let sharing = |field, bad| beside(field, vpc(shoot()), vpc(neighbour()), bad);
     let subnet = |field, doc: Doc, good: &str, bad: &str| {
         let with = |value| check([doc.clone()]).args(&format!("--subnet {value}"));
@@ -27,6 +28,9 @@ fn case(rule: Rule) -> (&'static str, Check, Check) {
         Rule::FieldType => networking("pods", "", "pods: [100.96.0.0/16]"),
         Rule::FieldMisspelt => networking("pod", "somethingNew: 1", "pod: 100.96.0.0/16"),
         Rule::DuplicateObject => ("name", check([shoot(), neighbour()]), check([shoot(), shoot()])),
+        Rule::KustomizePartial => {
+            ("", check([shoot()]).kustomized("namePrefix: x-"), check([shoot()]).kustomized("vars: []"))
+        }
         Rule::CidrInvalid => networking("pods", "", "pods: 100.96.0.0/33"),
         Rule::CidrHostBits => networking("pods", "", "pods: 100.96.0.1/16"),
         Rule::IpFamilies => networking("ipFamilies[1]", "ipFamilies: [IPv4, IPv6]", "ipFamilies: [IPv4, IPv4]"),
@@ -47,8 +51,18 @@ fn case(rule: Rule) -> (&'static str, Check, Check) {
         Rule::OverlayUnsupported => {
             ("enabled", gcp_dual_stack().overlay(false).into(), gcp_dual_stack().overlay(true).into())
         }
+        Rule::FamilyUnsupported => changed("ipFamilies", azure(), "", "ipFamilies: [IPv4, IPv6]"),
+        Rule::NetworkMissing => infra("workers", networks::gcp(), "workers: null"),
+        Rule::NetworkConflict => infra("vpc.cidr", aws(), "vpc: {id: vpc-1}"),
+        Rule::NetworkValue => infra("id", networks::openstack(), "id: main"),
+        Rule::NetworkOverlap => changed("pods", aws(), "pods: 10.252.0.0/16", "pods: 10.251.0.0/16"),
+        Rule::NetworkContains => changed("nodes", aws(), "nodes: 10.250.0.0/15", "nodes: 10.248.0.0/14"),
         Rule::SeedMissing => ("seedName", on_seed("eu"), on_seed("us")),
         Rule::SeedUnassigned => ("name", check([seed(), shoot()]), check([seed(), seed().named("us"), shoot()])),
+        Rule::SeedNoneFits => {
+            let two_seeds = |doc| check([seed(), seed().named("us"), doc]).args("--ignore seed-unassigned");
+            ("name", two_seeds(shoot()), two_seeds(shoot().net("services: null")))
+        }
         Rule::SeedOverlapIpv6 => {
             beside("nodes", seed().dual_stack().net("nodes: 'fd00::/64'"), shoot().dual_stack(), "nodes: 'fd00::/56'")
         }
@@ -108,6 +122,7 @@ fn a_range_is_read_as_strictly_as_gardener_reads_it() {
         "10.9.0.0",
         "010.9.0.0/16",
         "10.9/16",
+        "10.9.0.0/255.255.0.0",
         "10.9.0.0/16 ",
         "10.9.0.0/16,10.8.0.0/16",
         "10.9.0.0/16=244.0.0.0/16",
@@ -143,6 +158,33 @@ fn a_shoot_takes_unset_ranges_from_its_seed() {
     check([seed(), workerless().net("services: null")]).finds(&[]);
     (check([seed(), shoot().net("pods: null")]).finds(&["error range-overlap spec.networking.pods"]))
         .says("the default of seed eu");
+}
+
+#[test]
+fn an_unscheduled_shoot_is_tried_on_every_seed() {
+    let seed = |name, services| seed().named(name).net(&format!("shootDefaults: {{services: {services}}}"));
+    let on = |first, second| check([seed("eu", first), seed("us", second), aws().net("services: null")]);
+    let (free, in_the_pods, in_the_vpc) = ("100.64.0.0/16", "100.96.0.0/24", "10.251.0.0/24");
+    on(in_the_pods, free).finds(&["note seed-unassigned name"]).says("at least us");
+    on(in_the_pods, in_the_vpc).finds(&["warning seed-none-fits name"]).says("would overlap the shoot's pods");
+    on(in_the_vpc, in_the_pods).finds(&["warning seed-none-fits name"]).says("vpc.cidr");
+}
+
+#[test]
+fn a_node_mask_stays_as_it_was_stored() {
+    let mask = |size| shoot().controller_manager(&format!("nodeCIDRMaskSize: {size}"));
+    let max_pods = |count| shoot().set("spec.kubernetes.kubelet", &format!("maxPods: {count}"));
+    let finds = |old: Doc, new: Doc, expected: &[&str]| _ = check([new]).after(old).finds(expected);
+    finds(shoot(), mask(24), &[]);
+    finds(shoot(), mask(23), &["error immutable nodeCIDRMaskSize"]);
+    finds(mask(23), shoot(), &["error immutable nodeCIDRMaskSize"]);
+    finds(mask(23).exported(), shoot(), &[]);
+    finds(shoot(), max_pods(250), &[]);
+    finds(shoot(), max_pods(300), &["error node-mask maxPods"]);
+    check([max_pods(300)]).finds(&[]);
+    let ipv6 = || shoot().dual_stack().controller_manager("nodeCIDRMaskSizeIPv6: 80");
+    finds(shoot(), ipv6(), &[]);
+    finds(shoot().dual_stack(), ipv6(), &["error immutable nodeCIDRMaskSizeIPv6"]);
 }
 
 #[test]

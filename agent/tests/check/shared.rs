@@ -6,11 +6,23 @@ use crate::support::*;
 
 const ERROR: &[&str] = &["error shared-pods pods"];
 const WARNING: &[&str] = &["warning shared-pods pods"];
-const NETWORKS: &str = "id: UUID, vpc: {name: main, id: vpc-1}, vnet: {name: main, resourceGroup: net}";
+
+/// Puts a shoot on its provider's one shared network, in a subnet of its own.
+fn on_the_network(doc: Doc, provider: &str) -> Doc {
+    let networks = match provider {
+        "openstack" => "id: UUID, subnetPool: {id: pool, prefixLength: 24}".into(),
+        "aws" => "vpc: {id: vpc-1}, zones: [{workersSubnetID: subnet-1}]".into(),
+        "azure" => "vnet: {name: main, resourceGroup: net}, subnet: {name: own}".into(),
+        _ => {
+            format!("vpc: {{name: main, cloudRouter: {{name: r}}}}, workers: {}", doc.0["spec"]["networking"]["nodes"])
+        }
+    };
+    doc.on(provider, &networks)
+}
 
 /// Two shoots on one network with the same pods, after `both` and then `second` have changed them.
 fn pair(provider: &str, both: impl Fn(Doc) -> Doc, second: impl Fn(Doc) -> Doc) -> Check {
-    let [a, b] = [shoot(), neighbour().net("pods: 100.96.0.0/16")].map(|doc| both(doc.on(provider, NETWORKS)));
+    let [a, b] = [shoot(), neighbour().net("pods: 100.96.0.0/16")].map(|doc| both(on_the_network(doc, provider)));
     check([a, second(b)])
 }
 
@@ -21,7 +33,7 @@ fn routed(doc: Doc) -> Doc {
 /// A shoot in a GCP VPC that has only its pods in common with others.
 fn member(number: u8, pods: &str) -> Doc {
     let ranges = format!("pods: {pods}, services: 172.16.{number}.0/24, nodes: 172.17.{number}.0/24");
-    shoot().named(&format!("s{number}")).on("gcp", NETWORKS).net(&ranges)
+    on_the_network(shoot().named(&format!("s{number}")).net(&ranges), "gcp")
 }
 
 #[test]
@@ -55,13 +67,13 @@ fn both_shoots_must_route_their_pods() {
 fn an_update_keeps_the_overlay_setting_that_it_leaves_out() {
     let update = pair("openstack", routed, |doc| doc.net("providerConfig: null"));
     update.finds(&[]);
-    update.after(routed(neighbour().net("pods: 100.96.0.0/16").on("openstack", NETWORKS))).finds(ERROR);
+    update.after(routed(on_the_network(neighbour().net("pods: 100.96.0.0/16"), "openstack"))).finds(ERROR);
 }
 
 #[test]
 fn only_the_same_network_counts() {
     for (provider, change, expected) in [
-        ("openstack", "id: other", &[][..]),
+        ("openstack", "id: 00000000-0000-4000-8000-000000000002", &[][..]),
         ("openstack", "id: 7D0C1F52-3B0E-4C55-9A41-0E6F2B8A1C01", ERROR),
         ("gcp", "vpc: {name: other}", &[]),
         ("aws", "vpc: {id: vpc-2}", &[]),
@@ -70,10 +82,11 @@ fn only_the_same_network_counts() {
     ] {
         pair(provider, routed, |doc| doc.infra(change)).finds(expected);
     }
-    pair("gcp", routed, |doc| doc.on("azure", "")).finds(&[]);
+    pair("gcp", routed, |doc| on_the_network(doc.set("spec.provider", "infrastructureConfig: null"), "azure"))
+        .finds(&[]);
     pair("gcp", |doc| doc.infra("vpc: null"), |doc| doc).finds(&[]);
-    let subnet = |doc| routed(doc).infra("subnetId: UUID, router: {id: UUID}");
-    pair("openstack", subnet, |doc| doc.infra("id: other")).finds(ERROR);
+    let subnet = |doc| routed(doc).infra("subnetId: UUID, router: {id: UUID}, subnetPool: null");
+    pair("openstack", subnet, |doc| doc.infra("id: 00000000-0000-4000-8000-000000000002")).finds(ERROR);
 }
 
 #[test]
@@ -92,15 +105,18 @@ fn other_credentials_may_mean_another_network_of_the_same_name() {
 
 #[test]
 fn openstack_ipv6_ranges_clash_even_with_an_overlay() {
-    let ipv6 = |doc: Doc| doc.dual_stack().infra("ipv6: {podCIDR: 'fd00::/56', serviceCIDR: 'fd01::/112'}");
-    (pair("openstack", ipv6, |doc| doc).finds(&["error shared-pods podCIDR", "warning shared-services serviceCIDR"]))
-        .says("fd00:0:0:100::/56 is free");
+    let ipv6 = |doc: Doc| {
+        doc.dual_stack().infra("ipv6: {nodeCIDR: 'fd02::/64', podCIDR: 'fd00::/56', serviceCIDR: 'fd01::/112'}")
+    };
+    (pair("openstack", ipv6, |doc| doc.infra("ipv6: {nodeCIDR: 'fd03::/64'}"))
+        .finds(&["error shared-pods podCIDR", "warning shared-services serviceCIDR"]))
+    .says("fd00:0:0:100::/56 is free");
 }
 
 #[test]
 fn ranges_from_the_seeds_defaults_clash_too() {
     let seed = seed().net("shootDefaults: {pods: 100.96.0.0/11}");
-    let [a, b] = [shoot(), neighbour()].map(|doc| doc.on("gcp", NETWORKS).net("pods: null"));
+    let [a, b] = [shoot(), neighbour()].map(|doc| on_the_network(doc, "gcp").net("pods: null"));
     check([seed, a, b]).finds(ERROR).says("the default of seed eu");
 }
 

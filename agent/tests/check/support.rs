@@ -21,6 +21,7 @@ pub struct Check {
     docs: Vec<Doc>,
     previous: Vec<Doc>,
     args: Vec<String>,
+    kustomization: Option<String>,
 }
 
 /// A folder to put files in and to run the binary from.
@@ -126,6 +127,11 @@ impl Check {
         self
     }
 
+    /// Reads the manifests through a kustomization that has these lines too.
+    pub fn kustomized(self, lines: &str) -> Check {
+        Check { kustomization: Some(format!("resources: [new.yaml]\n{lines}")), ..self }
+    }
+
     pub fn args(mut self, args: &str) -> Check {
         self.args.extend(args.replace("UUID", UUID).split(' ').map(String::from));
         self
@@ -134,7 +140,9 @@ impl Check {
     pub fn run(&self) -> Outcome {
         let folder = Folder::new().file("new.yaml", yaml(&self.docs)).file("old.yaml", yaml(&self.previous));
         let previous = if self.previous.is_empty() { "" } else { "--previous old.yaml" };
-        folder.run(&format!("check new.yaml -o json {previous} {}", self.args.join(" ")))
+        let folder = folder.file("Kustomization", self.kustomization.as_deref().unwrap_or_default());
+        let input = if self.kustomization.is_some() { "Kustomization" } else { "new.yaml" };
+        folder.run(&format!("check {input} -o json {previous} {}", self.args.join(" ")))
     }
 
     /// Asserts all findings, each as `severity rule end-of-field`, and the exit status that follows from them.

@@ -39,6 +39,17 @@ fn main() -> Result<()> {
         let limit = |what, unit, most| Comparison::new(work(what), Unit::cost(unit), Target::Limit(most)).rounds(3);
         group.add(limit("wall time", "s", 10.0).ours("twinat", || check(&large, case).wall_seconds));
         group.add(limit("peak memory", "MiB", 1024.0).ours("twinat", || check(&large, case).peak_rss_mib));
+        if case == Case::PairsAsJson {
+            // With a comment it is no longer JSON, and takes the YAML parser.
+            let commented = folder.path().join("commented");
+            fs::write(&commented, fs::read_to_string(&large)? + "\n# YAML")?;
+            group.add(
+                Comparison::new(work("against the YAML parser"), Unit::cost("s"), Target::Cost(0.5))
+                    .rounds(5)
+                    .ours("as JSON", || check(&large, case).cpu_seconds)
+                    .baseline("as YAML", || check(&commented, case).cpu_seconds),
+            );
+        }
     }
     group.save()
 }

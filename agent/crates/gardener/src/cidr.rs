@@ -74,7 +74,11 @@ pub fn parse(text: &str) -> Result<IpNet, String> {
     if text.contains([',', '=']) || text.contains(char::is_whitespace) {
         return Err("write one range, with no spaces".into());
     }
-    let range: nat_core::Range = text.parse().map_err(|error| format!("{error}"))?;
+    let range: nat_core::Range =
+        text.parse().map_err(|error: nat_core::ParseRangeError| error.explain(text, "correct it"))?;
+    if text.split_once('/').is_some_and(|(_, length)| length.contains('.')) {
+        return Err(format!("Gardener takes no netmask; write {}", range.net()));
+    }
     if text.contains('/') { Ok(range.net()) } else { Err("the prefix length is missing".into()) }
 }
 

@@ -38,6 +38,11 @@ impl Finding {
         if uncertain { self.with_severity(Severity::Warning) } else { self }
     }
 
+    /// Makes it an error if admission is known to refuse it.
+    pub(crate) fn error_if(self, certain: bool) -> Finding {
+        if certain { self.with_severity(Severity::Error) } else { self }
+    }
+
     pub(crate) fn with_object(mut self, object: &ObjectId) -> Finding {
         self.objects.push(object.clone());
         self

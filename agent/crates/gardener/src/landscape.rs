@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
+use std::path::Path;
 
 use crate::defaults;
 use crate::finding::Finding;
 use crate::location::{Location, Span};
+use crate::manifest::kustomize::{self, Built, Files};
 use crate::manifest::{self, Object, Seed, Shoot, ShootRole, Unreadable};
 use crate::object_id::ObjectId;
 use crate::rule::Rule;
@@ -68,6 +70,18 @@ impl LandscapeBuilder {
         self.landscape.files.push(SourceFile { name: name.into(), text });
     }
 
+    /// Reads the objects that a kustomization builds, with its patches applied.
+    pub fn add_kustomization(&mut self, path: &Path, source: &mut dyn Files) {
+        let first_file = self.landscape.files.len();
+        let Built { objects, files, mut faults } = kustomize::build(path, first_file, source);
+        self.landscape.files.extend(files.into_iter().map(|(name, text)| SourceFile { name, text }));
+        self.landscape.faults.append(&mut faults);
+        let mut added = objects.iter().map(|node| manifest::read_node(node, None));
+        if let Err(fault) = added.try_for_each(|(object, faults)| self.add_object(object, faults)) {
+            self.landscape.faults.push(fault.in_file(first_file));
+        }
+    }
+
     /// Records a file whose text the caller could not get.
     pub fn add_unreadable_file(&mut self, name: &str, cause: impl Display) {
         self.report_unreadable(Span::default(), cause);
@@ -86,8 +100,7 @@ impl LandscapeBuilder {
 
     /// Reports on the file that is being added.
     fn report_unreadable(&mut self, span: Span, cause: impl Display) {
-        let location = Location { file: self.landscape.files.len(), span, field: String::new() };
-        self.landscape.faults.push(Finding::new(Rule::Unreadable, &location, format!("cannot read the file: {cause}")));
+        self.landscape.faults.push(Unreadable { span, cause: cause.to_string() }.in_file(self.landscape.files.len()));
     }
 
     fn add_object(&mut self, object: Object, mut faults: Vec<Finding>) -> Result<(), Unreadable> {
@@ -134,11 +147,12 @@ impl Landscape {
         self.faults.iter().filter(|fault| fault.rule == Rule::Unreadable)
     }
 
-    /// Gives each shoot that does not set its overlay the setting that it has in `previous`.
+    /// Gives each shoot that does not set its overlay or its node mask the setting that it has in `previous`.
     pub fn inherit_from(&mut self, previous: &Landscape) {
         for shoot in &mut self.shoots {
             if let Some(old) = previous.shoot(&shoot.id) {
                 defaults::inherit_overlay(shoot, old);
+                defaults::inherit_node_mask(shoot, old);
             }
         }
     }
@@ -153,6 +167,12 @@ impl Landscape {
 
     pub(crate) fn seed_names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.seed_by_name.keys().map(String::as_str)
+    }
+
+    /// The seeds that the scheduler could give a shoot that names none.
+    pub(crate) fn seeds_for<'l>(&'l self, shoot: &'l Shoot) -> impl Iterator<Item = &'l Seed> {
+        let seeds = self.seed_by_name.values().map(|&index| &self.seeds[index]);
+        seeds.filter(|seed| seed.backing_shoot.as_ref() != Some(&shoot.id))
     }
 
     /// The seed that the shoot names, or the only one if it names none.

@@ -8,9 +8,15 @@ use crate::manifest::{Seed, Shoot, ShootRole};
 use crate::rule::Rule;
 use crate::wording::{count, some_of};
 
+pub struct PlanRequest {
+    pub request: Request,
+    /// Why a cluster's own plan may differ from this one.
+    pub warnings: Vec<String>,
+}
+
 /// The request that Gardener's VPN would work from. `shoot` is `NAME` or `NAMESPACE/NAME`, and is needed only if
 /// the manifests hold several. The error has one line for each fault.
-pub fn plan_request(landscape: &Landscape, shoot: Option<&str>) -> Result<Request, Vec<String>> {
+pub fn plan_request(landscape: &Landscape, shoot: Option<&str>) -> Result<PlanRequest, Vec<String>> {
     let unreadable: Vec<_> = landscape.unreadable().map(|fault| landscape.describe(fault)).collect();
     if !unreadable.is_empty() {
         return Err(unreadable);
@@ -25,7 +31,15 @@ pub fn plan_request(landscape: &Landscape, shoot: Option<&str>) -> Result<Reques
         let position = landscape.position(&seed.name_location);
         return Err(vec![format!("{position}: seed {} has no pod range", seed.id)]);
     }
-    Ok(request(shoot, seed, shoot.vpn_ranges()))
+    Ok(PlanRequest { request: request(shoot, seed, shoot.vpn_ranges()), warnings: warnings(landscape, shoot) })
+}
+
+fn warnings(landscape: &Landscape, shoot: &Shoot) -> Vec<String> {
+    let partial = landscape.faults.iter().filter(|fault| fault.rule == Rule::KustomizePartial);
+    let is_open = |&purpose: &Purpose| shoot.vpn_ranges().all(|range| range.purpose != purpose);
+    let open = [Purpose::Pods, Purpose::Services].into_iter().filter(is_open);
+    let open = open.map(|purpose| format!("the manifests give shoot {} no range for its {}", shoot.id, purpose.name()));
+    partial.map(|fault| landscape.describe(fault)).chain(open).collect()
 }
 
 /// The request for some of a shoot's ranges against all of its seed's.

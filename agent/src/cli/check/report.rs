@@ -153,8 +153,11 @@ impl CheckReport<'_> {
                     .element(snippet)
             };
         }
-        let objects = some_of(finding.objects.iter().map(|id| escape(id.as_str())));
-        let text = renderer.render(&[group.element(Level::NOTE.with_name("in").message(objects))]);
+        if !finding.objects.is_empty() {
+            let objects = some_of(finding.objects.iter().map(|id| escape(id.as_str())));
+            group = group.element(Level::NOTE.with_name("in").message(objects));
+        }
+        let text = renderer.render(&[group]);
         // A shortened quote has its position on a line of its own, and no path. The renderer still gives it a heading,
         // which is empty.
         let empty_heading = |line: &str| line.contains(":::") && strip_str(line).to_string().trim() == ":::";

@@ -13,6 +13,7 @@ use args::Format;
 
 use crate::config::RawSettings;
 use crate::input::BadInput;
+use crate::text::escape;
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let format = args.output.unwrap_or(if args.pin { Format::Config } else { Format::Table });
@@ -24,8 +25,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut file = args.settings.file();
     if !args.from.is_empty() {
-        file =
-            file.over(RawSettings::from_manifests(&super::manifests::plan_request(&args.from, args.shoot.as_deref())?));
+        let found = super::manifests::plan_request(&args.from, args.shoot.as_deref())?;
+        warnings::warn(found.warnings.iter().map(|warning| escape(warning)));
+        file = file.over(RawSettings::from_manifests(&found.request));
     }
     let raw = args.settings.raw_with(file);
 

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 
 use ipnet::IpNet;
 
-use super::yaml::{Node, Value};
+use super::node::{Node, Value};
 use crate::cidr::{self, Family};
 use crate::finding::Finding;
-use crate::location::{Located, Location, Span};
+use crate::location::{Located, Location};
 use crate::rule::{Rule, Severity};
 
 /// The longest text in a field. No real name, id or range comes near it, and it limits how much a message can quote.
@@ -21,8 +21,8 @@ pub struct Field<'n> {
 }
 
 impl<'n> Field<'n> {
-    pub fn root(node: &'n Node<'n>, file: usize, faults: &'n RefCell<Vec<Finding>>) -> Self {
-        let span = node.pairs().first().map_or(node.span, |[key, _]| key.span);
+    pub fn root(node: &'n Node<'n>, faults: &'n RefCell<Vec<Finding>>) -> Self {
+        let &Node { file, span, .. } = node.pairs().first().map_or(node, |[key, _]| key);
         Field { node: Some(node), location: Location { file, span, field: String::new() }, faults }
     }
 
@@ -38,26 +38,26 @@ impl<'n> Field<'n> {
     pub fn key(&self, name: &str) -> Field<'n> {
         let field =
             if self.location.field.is_empty() { name.into() } else { [&self.location.field, ".", name].concat() };
-        let Some(map) = self.node else { return self.child(None, self.location.span, field) };
+        let Some(map) = self.node else { return self.child(None, None, field) };
         if !matches!(map.value, Value::Map(_)) {
             self.report_wrong_type("a mapping");
         }
         if let Some([again, _]) = map.pairs().iter().filter(|[key, _]| key.text() == Some(name)).nth(1) {
             let hint =
                 if self.location.field.is_empty() { "is a `---` missing between documents?" } else { "keep one" };
-            self.child(None, again.span, field.clone())
+            self.child(None, Some(again), field.clone())
                 .fault(Rule::Unreadable, format!("`{field}` is set twice; {hint}"));
         }
         match map.entry(name) {
-            Some([key, value]) => self.child(Some(value), key.span, field),
-            None => self.child(None, self.location.span, field),
+            Some([key, value]) => self.child(Some(value), Some(key), field),
+            None => self.child(None, None, field),
         }
     }
 
     pub fn items(&self) -> Vec<Field<'n>> {
         match self.node.map(|node| &node.value) {
             Some(Value::List(items)) => (items.iter().enumerate())
-                .map(|(index, item)| self.child(Some(item), item.span, format!("{}[{index}]", self.location.field)))
+                .map(|(index, item)| self.child(Some(item), Some(item), format!("{}[{index}]", self.location.field)))
                 .collect(),
             _ => {
                 self.report_wrong_type("a list");
@@ -152,7 +152,7 @@ impl<'n> Field<'n> {
             let Some(name) = key.text().filter(|name| name.len() < 64 && !known.contains(name)) else { continue };
             let distance = |known: &&&str| strsim::osa_distance(&known.to_lowercase(), &name.to_lowercase());
             if let Some(meant) = known.iter().min_by_key(distance).filter(|known| distance(known) <= 1) {
-                let field = self.child(None, key.span, format!("{}.{name}", self.location.field));
+                let field = self.child(None, Some(key), format!("{}.{name}", self.location.field));
                 field.fault(Rule::FieldMisspelt, format!("`{name}` is not a field; did you mean `{meant}`?"));
             }
         }
@@ -188,9 +188,11 @@ impl<'n> Field<'n> {
     }
 
     /// A finding points at the value if that is a scalar, and otherwise at its key.
-    fn child(&self, node: Option<&'n Node<'n>>, key: Span, field: String) -> Field<'n> {
-        let span = node.filter(|node| node.text().is_some()).map_or(key, |node| node.span);
+    fn child(&self, node: Option<&'n Node<'n>>, key: Option<&Node>, field: String) -> Field<'n> {
+        let place = node.filter(|node| node.text().is_some()).map(|node| (node.file, node.span));
+        let (file, span) =
+            place.or(key.map(|key| (key.file, key.span))).unwrap_or((self.location.file, self.location.span));
         let node = node.filter(|node| !matches!(node.value, Value::Null));
-        Field { node, location: Location { file: self.location.file, span, field }, faults: self.faults }
+        Field { node, location: Location { file, span, field }, faults: self.faults }
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use super::field::Field;
+use super::node::Node;
 use super::seed::{Seed, SeedKind};
 use super::shoot::Shoot;
 use super::yaml::{self, Unreadable};
@@ -25,29 +26,40 @@ pub fn read(
     file: usize,
     mut take: impl FnMut(Object, Vec<Finding>) -> Result<(), Unreadable>,
 ) -> Result<(), Unreadable> {
-    yaml::for_each_object(text, &mut |node, implied_kind| {
-        let faults = RefCell::default();
-        let object = read_object(&Field::root(node, file, &faults), implied_kind);
-        let mut faults: Vec<Finding> = faults.into_inner();
-        let id = match &object {
-            Object::Shoot(shoot) => Some(&shoot.id),
-            Object::Seed(seed) => Some(&seed.id),
-            Object::Other => None,
-        };
-        // A field that is read twice reports its fault twice.
-        faults.sort_by(|a, b| (a.location.span.start, &a.message).cmp(&(b.location.span.start, &b.message)));
-        faults.dedup_by(|a, b| a.location.span == b.location.span && a.message == b.message);
-        match id {
-            Some(id) => {
-                for fault in &mut faults {
-                    fault.objects.push(id.clone());
-                }
-            }
-            None => faults.retain(|fault| fault.rule == Rule::Unreadable),
-        }
-        let readable = faults.iter().all(|fault| fault.rule != Rule::Unreadable);
-        take(if readable { object } else { Object::Other }, faults)
+    yaml::for_each_object(text, file, &mut |node, implied_kind| {
+        let (object, faults) = read_node(node, implied_kind);
+        take(object, faults)
     })
+}
+
+/// Whether it is of a kind that the rules look at.
+pub(super) fn is_checked(node: &Node) -> bool {
+    node.text_at(&["kind"]).is_some_and(|kind| KINDS.contains(&kind))
+}
+
+/// One object, and the faults met in its fields.
+pub fn read_node(node: &Node, implied_kind: Option<&str>) -> (Object, Vec<Finding>) {
+    let faults = RefCell::default();
+    let object = read_object(&Field::root(node, &faults), implied_kind);
+    let mut faults: Vec<Finding> = faults.into_inner();
+    let id = match &object {
+        Object::Shoot(shoot) => Some(&shoot.id),
+        Object::Seed(seed) => Some(&seed.id),
+        Object::Other => None,
+    };
+    // A field that is read twice reports its fault twice.
+    faults.sort_by(|a, b| (a.location.span.start, &a.message).cmp(&(b.location.span.start, &b.message)));
+    faults.dedup_by(|a, b| a.location.span == b.location.span && a.message == b.message);
+    match id {
+        Some(id) => {
+            for fault in &mut faults {
+                fault.objects.push(id.clone());
+            }
+        }
+        None => faults.retain(|fault| fault.rule == Rule::Unreadable),
+    }
+    let readable = faults.iter().all(|fault| fault.rule != Rule::Unreadable);
+    (if readable { object } else { Object::Other }, faults)
 }
 
 fn read_object(root: &Field, implied_kind: Option<&str>) -> Object {

@@ -13,6 +13,7 @@ use crate::rule::Severity;
 
 const HA_ANNOTATION: &str = "alpha.control-plane.shoot.gardener.cloud/high-availability-vpn";
 const DEFAULT_MAX_PODS: u32 = 110;
+const DEFAULT_NODE_MASK_V6: u32 = 64;
 const NETWORKING_KEYS: [&str; 6] = ["type", "providerConfig", "pods", "services", "nodes", "ipFamilies"];
 
 pub struct Shoot {
@@ -27,7 +28,7 @@ pub struct Shoot {
     pub topology: Topology,
     /// Empty if the list is invalid.
     pub families: Located<Vec<Family>>,
-    /// A migration to dual-stack is under way, and the VPN still carries the first family alone.
+    /// A migration to or from dual-stack is at a step in which the VPN carries the first family alone.
     pub migrating: bool,
     /// Each purpose's range from the spec comes before those from the status.
     pub ranges: Vec<ClusterRange>,
@@ -41,9 +42,11 @@ pub struct Shoot {
     /// The fields that are set and that a shoot without workers must not have.
     pub worker_fields: Vec<Location>,
     pub node_mask: Option<Located<u32>>,
+    /// The IPv4 node mask that an older version of this shoot has left it.
+    pub stored_node_mask: Option<u32>,
     pub node_mask_v6: Option<Located<u32>>,
     /// The highest `maxPods` of any worker pool.
-    pub max_pods: u32,
+    pub max_pods: Located<u32>,
     /// The sum of the worker pools' `maximum`.
     pub max_nodes: u64,
     /// `None` for a provider that has no rules here.
@@ -80,8 +83,11 @@ impl Shoot {
             ShootRole::Hosted
         };
         let number = |field: Field| field.number().map(|number| number.value);
-        let max_pods = number(kubernetes.get("kubelet.maxPods")).unwrap_or(DEFAULT_MAX_PODS);
-        let pool_max_pods = workers.iter().filter_map(|worker| number(worker.get("kubernetes.kubelet.maxPods")));
+        let max_pods = kubernetes.get("kubelet.maxPods");
+        let max_pods = max_pods.number().unwrap_or_else(|| max_pods.located(DEFAULT_MAX_PODS));
+        let pool_max_pods = workers.iter().filter_map(|worker| worker.get("kubernetes.kubelet.maxPods").number());
+        let families = networking.get("ipFamilies").families();
+        let is_dual_stack = families.value.len() == 2;
         let masks =
             ["nodeCIDRMaskSize", "nodeCIDRMaskSizeIPv6"].map(|key| kubernetes.get("kubeControllerManager").get(key));
         let worker_fields = ["type", "providerConfig", "pods", "nodes"].map(|key| networking.get(key));
@@ -96,10 +102,10 @@ impl Shoot {
             binding: binding.map(|name| ObjectId::new(namespace.as_deref(), &name)),
             role,
             topology: topology(&metadata, &spec),
-            families: networking.get("ipFamilies").families(),
+            families,
             migrating: status.get("constraints").items().iter().any(|constraint| {
                 constraint.get("type").value().as_deref() == Some("DualStackNodesMigrationReady")
-                    && constraint.get("status").value().as_deref() != Some("True")
+                    && (constraint.get("status").value().as_deref() == Some("True")) != is_dual_stack
             }),
             ranges: ranges(&networking, &status.get("networking"), networks.as_ref()),
             unset: unset
@@ -113,7 +119,8 @@ impl Shoot {
             worker_fields: worker_fields.iter().chain(&masks).filter(|f| f.is_set()).map(Field::location).collect(),
             node_mask: masks[0].number(),
             node_mask_v6: masks[1].number(),
-            max_pods: pool_max_pods.fold(max_pods, u32::max),
+            stored_node_mask: None,
+            max_pods: pool_max_pods.fold(max_pods, |most, pool| if pool.value > most.value { pool } else { most }),
             max_nodes: workers.iter().filter_map(|worker| number(worker.get("maximum"))).map(u64::from).sum(),
             networks,
         }
@@ -136,13 +143,33 @@ impl Shoot {
         self.unset.iter().find(|(of, _)| *of == purpose).map(|(_, location)| location)
     }
 
+    /// The node mask that Gardener stores for one of the shoot's families: the one that is set, or else its default.
+    pub fn effective_node_mask(&self, family: Family) -> Option<u32> {
+        let general = self.node_mask.as_ref().map(|mask| mask.value);
+        // The default leaves room for twice maxPods.
+        let default = 32u32.saturating_sub((2 * u64::from(self.max_pods.value)).next_power_of_two().ilog2());
+        let mask = match family {
+            Family::V4 => general.or(self.stored_node_mask).unwrap_or(default),
+            Family::V6 => {
+                let own = self.node_mask_v6.as_ref().map(|mask| mask.value);
+                own.or(general.filter(|_| !self.has_family(Family::V4))).unwrap_or(DEFAULT_NODE_MASK_V6)
+            }
+        };
+        self.has_family(family).then_some(mask)
+    }
+
     /// The ranges that gardenlet hands to the VPN, in its order, which decides their aliases.
     pub fn vpn_ranges(&self) -> impl Iterator<Item = &ClusterRange> {
-        let families = self.families.value.iter().take(if self.migrating { 1 } else { 2 });
+        // The other family follows even in a single-stack shoot, whose status may report it.
+        let order = match self.families.value.first() {
+            Some(Family::V6) => [Family::V6, Family::V4],
+            _ => [Family::V4, Family::V6],
+        };
+        let families = order.into_iter().take(if self.migrating { 1 } else { 2 });
         Purpose::ALL.into_iter().flat_map(move |purpose| {
             families
                 .clone()
-                .flat_map(move |&family| self.ranges_for(purpose).filter(move |range| range.family() == family))
+                .flat_map(move |family| self.ranges_for(purpose).filter(move |range| range.family() == family))
         })
     }
 

@@ -3,14 +3,15 @@
 //! It works on parser events and not through serde, because an object's kind may come after its fields, and one
 //! field of the wrong type must not hide the rest.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
-use std::rc::Rc;
 
-use serde::de::IgnoredAny;
 use serde_saphyr::granit_parser::{self as granit, Event, Parser, ScalarStyle};
 
-use crate::location::Span;
+use super::json::{self, Token};
+use super::node::{Node, Value};
+use crate::finding::Finding;
+use crate::location::{Location, Span};
+use crate::rule::Rule;
 
 const MAX_DEPTH: usize = 100;
 const MAX_VALUES: usize = 1_000_000;
@@ -18,6 +19,7 @@ const MAX_VALUES: usize = 1_000_000;
 const MAX_EXPANSION: usize = 256 << 20;
 /// What a value counts towards [`MAX_EXPANSION`] besides its text.
 const VALUE_WEIGHT: usize = 8;
+const NO_ANCHOR: usize = 0;
 
 /// Why the rest of a file cannot be read.
 #[derive(Debug)]
@@ -26,80 +28,23 @@ pub struct Unreadable {
     pub cause: String,
 }
 
-#[derive(Clone)]
-pub struct Node<'a> {
-    pub span: Span,
-    pub value: Value<'a>,
-}
-
-#[derive(Clone)]
-pub enum Value<'a> {
-    Null,
-    Text(Cow<'a, str>),
-    List(Rc<[Node<'a>]>),
-    /// Keys and values in turn.
-    Map(Rc<[Node<'a>]>),
+impl Unreadable {
+    pub fn in_file(self, file: usize) -> Finding {
+        let location = Location { file, span: self.span, field: String::new() };
+        Finding::new(Rule::Unreadable, &location, format!("cannot read the file: {}", self.cause))
+    }
 }
 
 /// Takes an object, and the kind that its list implies: the items of a `ShootList` need not state theirs.
 type Visit<'v> = dyn FnMut(&Node, Option<&str>) -> Result<(), Unreadable> + 'v;
 
 /// Visits every document. If a document is a list, it visits the items instead.
-pub fn for_each_object(text: &str, visit: &mut Visit) -> Result<(), Unreadable> {
-    let mut builder = TreeBuilder { open: Vec::new(), anchors: HashMap::new(), values: 0, expansion: 0, visit };
-    let mut origin = Span { line: 1, column: 1, ..Span::default() };
-    for end in json_values(text).unwrap_or_else(|| vec![text.len()]) {
-        let part = &text[origin.start..end];
-        builder.parse(part, origin)?;
-        // The next JSON value starts where this one ends.
-        let lines = memchr::memchr_iter(b'\n', part.as_bytes()).count() as u32;
-        let last_line = part.rsplit('\n').next().unwrap_or_default().chars().count() as u32;
-        let column = last_line + if lines == 0 { origin.column } else { 1 };
-        origin = Span { start: end, end, line: origin.line + lines, column };
+pub fn for_each_object(text: &str, file: usize, visit: &mut Visit) -> Result<(), Unreadable> {
+    let mut builder = TreeBuilder { file, open: Vec::new(), anchors: HashMap::new(), values: 0, expansion: 0, visit };
+    match json::tokens(text) {
+        Some(mut tokens) => tokens.try_for_each(|(token, span)| builder.token(token, span)),
+        None => builder.parse(text),
     }
-    Ok(())
-}
-
-impl<'a> Node<'a> {
-    pub fn text(&self) -> Option<&str> {
-        match &self.value {
-            Value::Text(text) => Some(text),
-            _ => None,
-        }
-    }
-
-    /// A mapping's own keys and values.
-    pub fn pairs(&self) -> &[[Node<'a>; 2]] {
-        match &self.value {
-            Value::Map(nodes) => nodes.as_chunks().0,
-            _ => &[],
-        }
-    }
-
-    /// A key and its value: the mapping's own, or else the first that a merge key (`<<`) brings in.
-    pub fn entry(&self, name: &str) -> Option<&[Node<'a>; 2]> {
-        let named = |name| self.pairs().iter().filter(move |[key, _]| key.text() == Some(name));
-        named(name).next().or_else(|| {
-            named("<<").find_map(|[_, merged]| match &merged.value {
-                Value::List(maps) => maps.iter().find_map(|map| map.entry(name)),
-                _ => merged.entry(name),
-            })
-        })
-    }
-}
-
-/// Where each value ends, if the text is JSON values in a row, as `jq '.items[]'` prints them. That is not YAML.
-fn json_values(text: &str) -> Option<Vec<usize>> {
-    if !text.trim_start().starts_with(['{', '[']) {
-        return None;
-    }
-    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let mut ends = Vec::new();
-    while let Some(value) = values.next() {
-        value.ok()?;
-        ends.push(values.byte_offset());
-    }
-    Some(ends)
 }
 
 /// How large a node is with its aliases written out.
@@ -115,13 +60,14 @@ struct Size {
 struct OpenCollection<'a> {
     span: Span,
     is_map: bool,
-    /// The parser's number for its anchor, or 0 if it has none.
+    /// The parser's number for its anchor.
     anchor: usize,
     children: Vec<Node<'a>>,
     size: Size,
 }
 
 struct TreeBuilder<'a, 'v> {
+    file: usize,
     open: Vec<OpenCollection<'a>>,
     anchors: HashMap<usize, (Node<'a>, Size)>,
     /// Values read since the last object was visited.
@@ -131,12 +77,12 @@ struct TreeBuilder<'a, 'v> {
 }
 
 impl<'a> TreeBuilder<'a, '_> {
-    fn parse(&mut self, text: &'a str, origin: Span) -> Result<(), Unreadable> {
+    fn parse(&mut self, text: &'a str) -> Result<(), Unreadable> {
         let locate = |start: &granit::Marker, end: &granit::Marker| Span {
-            start: origin.start + start.byte_offset().unwrap_or(0),
-            end: origin.start + end.byte_offset().unwrap_or(0),
-            line: origin.line + (start.line() as u32).saturating_sub(1),
-            column: start.col() as u32 + if start.line() == 1 { origin.column } else { 1 },
+            start: start.byte_offset().unwrap_or(0),
+            end: end.byte_offset().unwrap_or(0),
+            line: (start.line() as u32).max(1),
+            column: start.col() as u32 + 1,
         };
         for event in Parser::new_from_str_with_options(text, granit::options! { emit_comments: false }) {
             let (event, span) = event.map_err(|error| Unreadable {
@@ -152,28 +98,13 @@ impl<'a> TreeBuilder<'a, '_> {
         let refuse = |cause| Err(Unreadable { span, cause });
         match event {
             Event::Scalar { value, style, anchor_id, .. } => {
-                let size = Size { weight: VALUE_WEIGHT + value.len(), height: 0 };
                 let null = matches!(style, ScalarStyle::Plain { .. })
                     && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                self.add(Node { span, value: if null { Value::Null } else { Value::Text(value) } }, size, anchor_id)
+                self.add_scalar(if null { Value::Null } else { Value::Text(value) }, span, anchor_id)
             }
-            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                if self.open.len() == MAX_DEPTH {
-                    return refuse(too_deep());
-                }
-                let is_map = matches!(event, Event::MappingStart { .. });
-                let size = Size { weight: 0, height: 0 };
-                self.open.push(OpenCollection { span, is_map, anchor: anchor_id, children: Vec::new(), size });
-                Ok(())
-            }
-            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                let Some(OpenCollection { span, is_map, anchor, children, size }) = self.open.pop() else {
-                    return Ok(());
-                };
-                let value = if is_map { Value::Map(children.into()) } else { Value::List(children.into()) };
-                let size = Size { weight: size.weight + VALUE_WEIGHT, height: size.height + 1 };
-                self.add(Node { span, value }, size, anchor)
-            }
+            Event::SequenceStart { anchor_id, .. } => self.open(false, span, anchor_id),
+            Event::MappingStart { anchor_id, .. } => self.open(true, span, anchor_id),
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => self.close(),
             Event::Alias { anchor_id, .. } => {
                 let Some((node, size)) = self.anchors.get(&anchor_id).cloned() else {
                     return refuse("an alias stands inside its own anchor".into());
@@ -185,7 +116,7 @@ impl<'a> TreeBuilder<'a, '_> {
                 if self.open.len() + size.height > MAX_DEPTH {
                     return refuse(too_deep());
                 }
-                self.add(node, size, 0)
+                self.add(node, size, NO_ANCHOR)
             }
             Event::DocumentEnd { .. } => {
                 self.anchors = HashMap::new();
@@ -195,13 +126,51 @@ impl<'a> TreeBuilder<'a, '_> {
         }
     }
 
+    fn token(&mut self, token: Token<'a>, span: Span) -> Result<(), Unreadable> {
+        match token {
+            Token::Open { is_map } => self.open(is_map, span, NO_ANCHOR),
+            Token::Close => self.close(),
+            Token::Scalar(value) => self.add_scalar(value, span, NO_ANCHOR),
+            Token::BadEscape => {
+                Err(Unreadable { span, cause: "this string has a \\u escape that is no character".into() })
+            }
+        }
+    }
+
+    fn open(&mut self, is_map: bool, span: Span, anchor: usize) -> Result<(), Unreadable> {
+        if self.open.len() == MAX_DEPTH {
+            return Err(Unreadable { span, cause: too_deep() });
+        }
+        self.open.push(OpenCollection {
+            span,
+            is_map,
+            anchor,
+            children: Vec::new(),
+            size: Size { weight: 0, height: 0 },
+        });
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<(), Unreadable> {
+        let Some(OpenCollection { span, is_map, anchor, children, size }) = self.open.pop() else { return Ok(()) };
+        let value = if is_map { Value::Map(children.into()) } else { Value::List(children.into()) };
+        let size = Size { weight: size.weight + VALUE_WEIGHT, height: size.height + 1 };
+        self.add(Node { file: self.file, span, value }, size, anchor)
+    }
+
+    fn add_scalar(&mut self, value: Value<'a>, span: Span, anchor: usize) -> Result<(), Unreadable> {
+        let node = Node { file: self.file, span, value };
+        let size = Size { weight: VALUE_WEIGHT + node.text().map_or(0, str::len), height: 0 };
+        self.add(node, size, anchor)
+    }
+
     fn add(&mut self, node: Node<'a>, size: Size, anchor: usize) -> Result<(), Unreadable> {
         self.values += 1;
         if self.values > MAX_VALUES {
             let cause = format!("one object holds more than the limit of {MAX_VALUES} values");
             return Err(Unreadable { span: node.span, cause });
         }
-        if anchor != 0 {
+        if anchor != NO_ANCHOR {
             self.anchors.insert(anchor, (node.clone(), size));
         }
         if let Some(ReadyObject { implied_kind }) = ready_object(&self.open, &node) {
@@ -284,4 +253,37 @@ fn syntax_error(error: &granit::ScanError, text: &str) -> String {
         ""
     };
     format!("it is not valid YAML or JSON: {}{hint}", error.info())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each value in the order of the text, with its span.
+    fn flat(node: &Node, out: &mut Vec<(Option<String>, Span)>) {
+        out.push((node.text().map(String::from), node.span));
+        node.items().iter().chain(node.pairs().iter().flatten()).for_each(|child| flat(child, out));
+    }
+
+    #[test]
+    fn json_gives_the_same_tree_and_positions_as_the_yaml_parser() {
+        let value = serde_json::json!({
+            "plain": "text", "größe": ["é\u{1f600}", "a\"b\\c\n", "", 1.5e3, -7, true, null], "empty": [{}, []], "null": "null",
+        });
+        let pretty = format!("{value:#}");
+        for text in [value.to_string(), pretty.replace('\n', "\r\n"), pretty] {
+            // A comment makes it YAML.
+            let [as_json, as_yaml] = [text.clone(), text + " # no JSON"].map(|text| {
+                let mut values = Vec::new();
+                let parsed = for_each_object(&text, 0, &mut |node, _| {
+                    flat(node, &mut values);
+                    Ok(())
+                });
+                parsed.unwrap();
+                (json::tokens(&text).is_some(), values)
+            });
+            assert!(as_json.0 && !as_yaml.0 && as_json.1.len() > 15);
+            assert_eq!(as_json.1, as_yaml.1);
+        }
+    }
 }

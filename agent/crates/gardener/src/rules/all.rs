@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::subnet::{self, Subnet};
-use super::{byo, cluster, pairing, previous, shared, sizing};
+use super::{byo, cluster, layout, pairing, previous, provider, shared, sizing};
 use crate::finding::Finding;
 use crate::findings::{Findings, Ignore};
 use crate::landscape::Landscape;
@@ -30,6 +30,8 @@ pub fn check(landscape: &Landscape, previous: &Landscape, subnets: &[Subnet], ig
         cluster::check_shoot(shoot, landscape.seed_of(shoot), &mut found);
         sizing::check(shoot, &mut found);
         pairing::check_shoot(shoot, landscape, &mut found);
+        layout::check(shoot, &mut found);
+        provider::check(shoot, &mut found);
         byo::check(shoot, &mut found);
         subnet::check(shoot, subnets, &mut found);
         previous::check_shoot(shoot, previous, &mut found);

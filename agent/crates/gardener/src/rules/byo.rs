@@ -113,9 +113,7 @@ fn overlay(shoot: &Shoot, cloud: Cloud) -> Option<Finding> {
 fn relations(networks: &ProviderNetworks, relations: &[Relation], found: &mut Vec<Finding>) {
     for &(key, requires, excludes) in relations {
         let Some(setting) = networks.get(key) else { continue };
-        // Of the required fields only `subnetWorkers` is a block, which has no text.
-        let has = |other| networks.text(other).is_some() || (other == "subnetWorkers" && networks.get(other).is_some());
-        for required in requires.iter().filter(|required| !has(required)) {
+        for required in requires.iter().filter(|required| !networks.has(required)) {
             found.push(Finding::new(Rule::ByoRequires, &setting.location, format!("`{key}` requires `{required}`")));
         }
         for (excluded, other) in excludes.iter().filter_map(|&excluded| Some((excluded, networks.get(excluded)?))) {
@@ -138,7 +136,7 @@ fn empty_name(networks: &ProviderNetworks, parent: &'static str, key: &'static s
         .then(|| Finding::new(Rule::ByoName, &networks.location_of(key), format!("`{key}` must not be empty")))
 }
 
-fn is_uuid(text: &str) -> bool {
+pub(super) fn is_uuid(text: &str) -> bool {
     let groups: Vec<_> = text.split('-').map(str::len).collect();
     matches!(groups[..], [8, 4, 4, 4, 12] | [32]) && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
 }

@@ -7,7 +7,7 @@ use nat_core::{Class, Compat, Plan, Problem, ProblemKind, Request, Side, Subject
 
 use crate::cidr::{ClusterRange, Family, Purpose, RangeIndex, RangeSource, overlap};
 use crate::finding::Finding;
-use crate::manifest::{Cloud, Seed, SeedKind, Shoot, ShootRole};
+use crate::manifest::{Seed, SeedKind, Shoot, ShootRole};
 use crate::rule::{Rule, Severity};
 
 /// CoreDNS takes the tenth address of a shoot's services.
@@ -151,16 +151,18 @@ fn plan_alone(ranges: &[&ClusterRange], side: Side, kind: ProblemKind) -> Option
     Some((problem?, severity))
 }
 
-/// These are warnings, because an operator's webhook may still fill the range in.
+/// These are warnings, because an operator's webhook may still fill the range in. A cloud's node range is an error.
 fn missing(shoot: &Shoot, seed: Option<&Seed>, found: &mut Vec<Finding>) {
     if shoot.role != ShootRole::Workerless && !shoot.networking.value {
         let message = "spec.networking is not set, and a shoot with workers requires it";
-        found.push(Finding::new(Rule::RangeMissing, &shoot.networking.location, message));
+        found.push(
+            Finding::new(Rule::RangeMissing, &shoot.networking.location, message).error_if(shoot.networks.is_some()),
+        );
         return;
     }
-    // Every known cloud but OpenStack requires a node range.
-    let cloud = shoot.networks.as_ref().map(|networks| networks.cloud).filter(|&cloud| cloud != Cloud::OpenStack);
-    let lacks = |purpose| shoot.has_family(Family::V4) && shoot.ranges_for(purpose).next().is_none();
+    let cloud = shoot.networks.as_ref().map(|networks| networks.cloud);
+    let lacks =
+        |purpose| shoot.has_family(Family::V4) && shoot.ranges_for(purpose).all(|range| range.family() == Family::V6);
     for (purpose, location) in shoot.unset.iter().filter(|(purpose, _)| lacks(*purpose)) {
         let name = purpose.name();
         let message = match (purpose, seed, cloud) {
@@ -171,7 +173,7 @@ fn missing(shoot: &Shoot, seed: Option<&Seed>, found: &mut Vec<Finding>) {
             }
             _ => continue,
         };
-        found.push(Finding::new(Rule::RangeMissing, location, message));
+        found.push(Finding::new(Rule::RangeMissing, location, message).error_if(*purpose == Purpose::Nodes));
     }
 }
 

@@ -3,9 +3,13 @@
 
 mod all;
 mod byo;
+mod change;
 mod cluster;
+mod layout;
 mod pairing;
 mod previous;
+mod provider;
+mod provider_update;
 mod shared;
 mod sizing;
 mod subnet;

@@ -2,7 +2,9 @@
 
 use nat_core::{Class, Plan, Side};
 
-use crate::cidr::{Family, overlap};
+use super::provider::closed_to_pods;
+use crate::cidr::{ClusterRange, Family, Purpose, overlap};
+use crate::defaults;
 use crate::finding::Finding;
 use crate::landscape::Landscape;
 use crate::manifest::{Seed, Shoot, ShootRole};
@@ -23,10 +25,7 @@ pub fn check_shoot(shoot: &Shoot, landscape: &Landscape, found: &mut Vec<Finding
             let message = format!("seed {} is not in the input, so the shoot is not checked against it", name.value);
             found.push(Finding::new(Rule::SeedMissing, &name.location, message));
         }
-        (None, None) if landscape.seed_names().len() > 1 => {
-            let message = "spec.seedName is not set and several seeds are given, so the shoot is checked against none";
-            found.push(Finding::new(Rule::SeedUnassigned, &shoot.name_location, message));
-        }
+        (None, None) if landscape.seed_names().len() > 1 => found.push(unscheduled(shoot, landscape)),
         (None, None) => {}
     }
 }
@@ -40,6 +39,48 @@ pub fn check_managed_seed(seed: &Seed, landscape: &Landscape, found: &mut Vec<Fi
             found.push(finding.with_object(&shoot.id).with_related(&actual.location, actual));
         }
     }
+}
+
+fn unscheduled(shoot: &Shoot, landscape: &Landscape) -> Finding {
+    let mut first = None;
+    for seed in landscape.seeds_for(shoot) {
+        let Some(obstacle) = obstacle(shoot, seed) else {
+            let message =
+                format!("spec.seedName is not set; of the seeds given, at least {} could take the shoot", seed.id);
+            return Finding::new(Rule::SeedUnassigned, &shoot.name_location, message);
+        };
+        first.get_or_insert_with(|| format!(": on {}, {obstacle}", seed.id));
+    }
+    let message = format!(
+        "spec.seedName is not set, and none of the seeds given could take the shoot{}",
+        first.unwrap_or_default()
+    );
+    Finding::new(Rule::SeedNoneFits, &shoot.name_location, message)
+}
+
+/// Why the shoot's ranges would be refused on this seed.
+fn obstacle(shoot: &Shoot, seed: &Seed) -> Option<String> {
+    let defaults = defaults::taken_from(seed, shoot);
+    let all = || shoot.ranges.iter().chain(&defaults);
+    let is_missing = |purpose: Purpose| {
+        let is_needed =
+            shoot.has_family(Family::V4) && (purpose == Purpose::Services || shoot.role != ShootRole::Workerless);
+        is_needed && shoot.unset(purpose).is_some() && !all().any(|range| range.purpose == purpose)
+    };
+    if let Some(purpose) = [Purpose::Pods, Purpose::Services].into_iter().find(|&purpose| is_missing(purpose)) {
+        return Some(format!("there is no default for {}", purpose.name()));
+    }
+    let clash = |default: &ClusterRange| {
+        let own = shoot.ranges.iter().find(|own| overlap(own.net, default.net)).map(ToString::to_string);
+        let in_the_cloud =
+            || closed_to_pods(shoot).iter().find(|own| overlap(own.net, default.net)).map(ToString::to_string);
+        Some(format!("{default} would overlap the shoot's {}", own.or_else(in_the_cloud)?))
+    };
+    let untranslated = |range: &ClusterRange| {
+        let other = seed.ranges.iter().find(|other| range.family() == Family::V6 && overlap(other.net, range.net))?;
+        Some(format!("{range} would overlap the seed's {other}"))
+    };
+    defaults.iter().find_map(clash).or_else(|| all().find_map(untranslated))
 }
 
 /// Gardener refuses this for workerless shoots too.

@@ -1,18 +1,12 @@
 //! The fields that cannot change once a shoot or seed exists.
 
+use super::change::changed;
+use super::provider_update;
 use crate::cidr::{Family, Purpose};
 use crate::finding::Finding;
 use crate::landscape::Landscape;
 use crate::location::Location;
-use crate::manifest::{Cloud, ProviderNetworks, Seed, Shoot, ShootRole};
-use crate::rule::Rule;
-
-const OPENSTACK_IDS: [&str; 5] = ["id", "router.id", "subnetId", "securityGroupId", "shareNetworkId"];
-const OPENSTACK_IPV6: [&str; 5] =
-    ["ipv6.nodeSubnetId", "ipv6.subnetPoolID", "ipv6.nodeCIDR", "ipv6.podCIDR", "ipv6.serviceCIDR"];
-const GCP_NAMES: [&str; 4] =
-    ["vpc.name", "subnetWorkers.name", "subnetWorkers.podSecondaryRangeName", "subnetServices.name"];
-const AZURE_NAMES: [&str; 3] = ["vnet.name", "vnet.resourceGroup", "subnet.name"];
+use crate::manifest::{Seed, Shoot, ShootRole};
 
 pub fn check_shoot(shoot: &Shoot, previous: &Landscape, found: &mut Vec<Finding>) {
     let Some(old) = previous.shoot(&shoot.id) else { return };
@@ -36,8 +30,9 @@ pub fn check_shoot(shoot: &Shoot, previous: &Landscape, found: &mut Vec<Finding>
         found.extend(families_changed(&shoot.families.location, was, now));
     }
     if let (Some(old), Some(new)) = (&old.networks, &shoot.networks) {
-        networks(old, new, found);
+        provider_update::check(old, new, found);
     }
+    found.extend([Family::V4, Family::V6].into_iter().filter_map(|family| node_mask_changed(shoot, old, family)));
 }
 
 pub fn check_seed(seed: &Seed, previous: &Landscape, found: &mut Vec<Finding>) {
@@ -56,31 +51,21 @@ pub fn check_seed(seed: &Seed, previous: &Landscape, found: &mut Vec<Finding>) {
     }
 }
 
-fn networks(old: &ProviderNetworks, new: &ProviderNetworks, found: &mut Vec<Finding>) {
-    let compare = |key| changed(&new.location_of(key), old.text(key), new.text(key));
-    let (block, names) = match (old.cloud, new.cloud) {
-        (Cloud::Gcp, Cloud::Gcp) => ("subnetWorkers", &GCP_NAMES[..]),
-        (Cloud::Azure, Cloud::Azure) => ("subnet", &AZURE_NAMES[..]),
-        (Cloud::OpenStack, Cloud::OpenStack) => {
-            // The provider calls these immutable "once set". It does not say whether one may be added later, so that is
-            // only a warning.
-            for key in OPENSTACK_IDS {
-                found.extend(compare(key).map(|finding| finding.warning_if(old.text(key).is_none())));
-            }
-            if old.get("ipv6").is_some() {
-                found.extend(OPENSTACK_IPV6.into_iter().filter_map(compare));
-            }
-            return;
+/// A mask that is left out counts as its default, or as the one that is stored.
+fn node_mask_changed(shoot: &Shoot, old: &Shoot, family: Family) -> Option<Finding> {
+    let written = match family {
+        Family::V4 => shoot.node_mask.as_ref(),
+        Family::V6 => {
+            shoot.node_mask_v6.as_ref().or(shoot.node_mask.as_ref().filter(|_| !shoot.has_family(Family::V4)))
         }
-        _ => return,
     };
-    if old.get(block).is_some() == new.get(block).is_some() {
-        found.extend(names.iter().copied().filter_map(compare));
-    } else {
-        let verb = if new.get(block).is_some() { "added to" } else { "removed from" };
-        let message = format!("`{block}` cannot be {verb} an existing shoot; create a new shoot");
-        found.push(Finding::new(Rule::Immutable, &new.location_of(block), message));
+    if written.is_none() && (old.exported || old.role == ShootRole::Workerless) {
+        return None;
     }
+    let (was, now) = (old.effective_node_mask(family)?, shoot.effective_node_mask(family)?);
+    let key = if family == Family::V4 { "nodeCIDRMaskSize" } else { "nodeCIDRMaskSizeIPv6" };
+    let missing = Location { field: format!("spec.kubernetes.kubeControllerManager.{key}"), ..shoot.name_location };
+    changed(written.map_or(&missing, |mask| &mask.location), Some(was), Some(now))
 }
 
 fn families_changed(location: &Location, was: &[Family], now: &[Family]) -> Option<Finding> {
@@ -90,15 +75,4 @@ fn families_changed(location: &Location, was: &[Family], now: &[Family]) -> Opti
         return None;
     }
     changed(location, Some(list(was)), Some(list(now)))
-}
-
-fn changed<T: PartialEq + ToString>(location: &Location, was: Option<T>, now: Option<T>) -> Option<Finding> {
-    (was != now).then(|| {
-        let [was, now] = [was, now].map(|value| value.map_or("unset".into(), |value| value.to_string()));
-        Finding::new(
-            Rule::Immutable,
-            location,
-            format!("`{}` cannot change: it was {was}, and is now {now}", location.field),
-        )
-    })
 }

@@ -8,8 +8,6 @@ use crate::location::Located;
 use crate::manifest::{Shoot, ShootRole};
 use crate::rule::Rule;
 
-const DEFAULT_MASK_V6: u32 = 64;
-
 pub fn check(shoot: &Shoot, found: &mut Vec<Finding>) {
     if shoot.role == ShootRole::Workerless {
         return;
@@ -27,6 +25,7 @@ pub fn check(shoot: &Shoot, found: &mut Vec<Finding>) {
         };
         let before = found.len();
         found.extend(masks.iter().flatten().filter_map(|mask| bad_mask(shoot, family, mask)));
+        found.extend(outgrown_mask(shoot).filter(|_| family == Family::V4));
         if found.len() == before {
             let pods = shoot.ranges_for(Purpose::Pods).find(|range| range.family() == family);
             // An IPv6 range that the cloud assigned is also divided by the cloud.
@@ -41,23 +40,25 @@ fn bad_mask(shoot: &Shoot, family: Family, mask: &Located<u32>) -> Option<Findin
         if family == Family::V4 { (16..=28, 32) } else { (64..=124, 128) };
     let message = if bounds.contains(&mask.value) {
         let usable = (1u128 << (width - mask.value)) - 2;
-        if usable >= shoot.max_pods.into() {
+        if usable >= shoot.max_pods.value.into() {
             return None;
         }
-        format!("a /{} gives each node {usable} pod addresses, but maxPods is {}", mask.value, shoot.max_pods)
+        format!("a /{} gives each node {usable} pod addresses, but maxPods is {}", mask.value, shoot.max_pods.value)
     } else {
         format!("an {} node mask must be {} to {}, not {}", family.name(), bounds.start(), bounds.end(), mask.value)
     };
     Some(Finding::new(Rule::NodeMask, &mask.location, message))
 }
 
+fn outgrown_mask(shoot: &Shoot) -> Option<Finding> {
+    let stored = Located { value: shoot.stored_node_mask?, location: shoot.max_pods.location.clone() };
+    let mut finding = bad_mask(shoot, Family::V4, &stored)?;
+    finding.message += "; that mask was stored when the shoot was created, and cannot change";
+    Some(finding)
+}
+
 fn too_small(shoot: &Shoot, pods: &ClusterRange, explicit_mask: Option<&Located<u32>>) -> Option<Finding> {
-    let mask = match (explicit_mask, pods.family()) {
-        (Some(mask), _) => mask.value,
-        // Gardener's default leaves room for twice maxPods.
-        (None, Family::V4) => 32u32.saturating_sub((2 * u64::from(shoot.max_pods)).next_power_of_two().ilog2()),
-        (None, Family::V6) => DEFAULT_MASK_V6,
-    };
+    let mask = shoot.effective_node_mask(pods.family())?;
     let finding = match mask.checked_sub(pods.net.prefix_len().into()) {
         None => {
             let message = format!("{pods} is smaller than the /{mask} that each node takes from it");

@@ -4,8 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use nat_core::Range;
 
-use crate::cidr::{self, ClusterRange, Family, Purpose, RangeSource, overlap};
+use crate::cidr::{ClusterRange, Family, Purpose, RangeSource, overlap};
 use crate::finding::Finding;
 use crate::landscape::Landscape;
 use crate::location::Located;
@@ -106,7 +107,11 @@ impl FromStr for Subnet {
     fn from_str(text: &str) -> Result<Subnet, String> {
         let (name, net) = (text.split_once('=').filter(|(name, _)| !name.is_empty()))
             .ok_or("write NAME_OR_ID=CIDR, such as my-workers=10.250.0.0/16")?;
-        match cidr::parse(net)? {
+        let range = net.parse::<Range>().map_err(|cause| cause.explain(net, "write a range such as 10.250.0.0/16"))?;
+        match range.net() {
+            _ if range.pin().is_some() || !net.contains(['/', ' ']) => {
+                Err("write one range, with its prefix length".into())
+            }
             net if net == net.trunc() => Ok(Subnet { name: name.into(), net }),
             net => Err(format!("host bits are set; write {}", net.trunc())),
         }
