@@ -103,12 +103,12 @@ impl Forwarder {
     pub fn short_connections(&self, mut flow: impl FnMut() -> Flow) -> f64 {
         let end = 2 + DATA.len() as u32;
         self.in_batches(&mut flow, |flows| {
+            let opening = self.send_syns(flows) + self.accept(flows);
             let send = |sender, data, sequence, acknowledged, is_last| {
                 self.send(sender, flows, |from, to| segment(from, to, data, sequence, acknowledged, is_last))
             };
             let (client, server, none) = (Sender::Client, Sender::Server, &[][..]);
-            self.send_syns(flows)
-                + self.accept(flows)
+            opening
                 + send(client, none, 2, 2, false)
                 + send(client, DATA, 2, 2, false)
                 + send(server, none, 2, end, false)
@@ -123,8 +123,9 @@ impl Forwarder {
     /// Each connection carries a segment one way, and then one back. A fast path must carry nearly all of them.
     pub fn established(&mut self, flow: impl FnMut() -> Flow) -> Costs {
         if self.open.is_empty() {
-            self.open = std::iter::repeat_with(flow).take(FLOWS).collect();
-            _ = self.send_syns(&self.open) + self.accept(&self.open);
+            let mut open: Vec<_> = std::iter::repeat_with(flow).take(FLOWS).collect();
+            _ = self.send_syns(&mut open) + self.accept(&open);
+            self.open = open;
             wait_until("the flows to be cached", || (0..4).filter_map(|_| self.exchange()).count() == 4);
         }
         // The first packets after a pause renew the leases, which a flow with packets all the time hardly notices.
@@ -139,25 +140,41 @@ impl Forwarder {
             Sender::Client => packet(client, server),
             Sender::Server => packet(server, client),
         };
-        let (mut entry, mut exit) = (&self.tunnel, &self.uplink);
         let (mut sent, mut expected): (Vec<_>, Vec<_>) =
             flows.iter().map(|flow| (at(flow.tunnel), at(flow.uplink))).unzip();
         if sender == Sender::Server {
-            (entry, exit, sent, expected) = (exit, entry, expected, sent);
+            (sent, expected) = (expected, sent);
         }
-        let frames: Vec<_> = sent.iter().map(|packet| entry.frame(packet)).collect();
+        let (spent, arrived) = self.forward(sender, &sent);
+        arrived.iter().zip(expected).for_each(|(arrived, expected)| assert_forwarded(arrived, expected));
+        spent
+    }
+
+    /// Like [`Forwarder::send`], but a masquerade may choose the client's port, which the flow then gets.
+    pub fn send_syns(&self, flows: &mut [Flow]) -> Duration {
+        let syn = |Endpoints { client, server }| packet::tcp(client, server, &[], make_syn);
+        let sent: Vec<_> = flows.iter().map(|flow| syn(flow.tunnel)).collect();
+        let (spent, arrived) = self.forward(Sender::Client, &sent);
+        for (flow, arrived) in flows.iter_mut().zip(arrived) {
+            flow.uplink.client.set_port(u16::from_be_bytes([arrived[20], arrived[21]]));
+            assert_forwarded(&arrived, syn(flow.uplink));
+        }
+        spent
+    }
+
+    /// The CPU time, and the packets as they left.
+    fn forward(&self, sender: Sender, packets: &[Vec<u8>]) -> (Duration, Vec<Vec<u8>>) {
+        let (entry, exit) = match sender {
+            Sender::Client => (&self.tunnel, &self.uplink),
+            Sender::Server => (&self.uplink, &self.tunnel),
+        };
+        let frames: Vec<_> = packets.iter().map(|packet| entry.frame(packet)).collect();
         let agents_time = || self.agent.as_ref().map_or(Duration::ZERO, |agent| cpu_time(agent));
         let (agent_before, before) = (agents_time(), thread_cpu_time());
         frames.iter().for_each(|frame| entry.write(frame));
         let spent = thread_cpu_time() - before;
-        for expected in expected {
-            assert_forwarded(&exit.read(expected[9]), expected);
-        }
-        spent + (agents_time() - agent_before)
-    }
-
-    pub fn send_syns(&self, flows: &[Flow]) -> Duration {
-        self.send(Sender::Client, flows, |from, to| packet::tcp(from, to, &[], make_syn))
+        let arrived = packets.iter().map(|packet| exit.read(packet[9])).collect();
+        (spent + (agents_time() - agent_before), arrived)
     }
 
     fn accept(&self, flows: &[Flow]) -> Duration {
@@ -184,8 +201,8 @@ impl Forwarder {
         carried.is_none_or(|carried| carried >= 2 * BATCHES * FLOWS * 9 / 10).then_some(costs)
     }
 
-    fn in_batches(&self, flow: &mut dyn FnMut() -> Flow, work: impl Fn(&[Flow]) -> Duration) -> f64 {
-        let spent = (0..BATCHES).map(|_| work(&(0..FLOWS).map(|_| flow()).collect::<Vec<_>>())).sum();
+    fn in_batches(&self, flow: &mut dyn FnMut() -> Flow, work: impl Fn(&mut [Flow]) -> Duration) -> f64 {
+        let spent = (0..BATCHES).map(|_| work(&mut (0..FLOWS).map(|_| flow()).collect::<Vec<_>>())).sum();
         // All namespaces share one conntrack hash table. Old flows would fill it and slow every contender.
         self.netns.run("conntrack -F");
         assert!(self.agent.as_ref().is_none_or(Agent::is_ready), "the agent ended");

@@ -47,7 +47,7 @@ impl Router {
 }
 
 impl RandomFlows {
-    /// From a random seed pod to a random host in a random range. The masquerade keeps the port, since it is free.
+    /// From a random seed pod to a random host in a random range.
     pub fn next(&mut self) -> Flow {
         // The ports from 1024 to 65535 in turn.
         self.last_port = self.last_port.checked_add(1).unwrap_or(0).max(1024);

@@ -72,7 +72,7 @@ impl Hub {
         let [forbidden, allowed] = [0, last(flows)].map(|owner| flows.flow(last(flows), flows.customers[owner].server));
         // Had it passed, it would be read in place of the next one.
         self.end.tun.send(&packet::tcp(forbidden.tunnel.client, forbidden.tunnel.server, &[], make_syn));
-        self.end.send_syns(&[allowed]);
+        self.end.send_syns(&mut [allowed]);
     }
 
     pub fn new_flows(&mut self) -> f64 {
