@@ -52,7 +52,11 @@ impl RawSettings {
         let mut raw = RawSettings::default();
         let [sites, allow] = FILE_KEYS.map(|key| mapping.remove(key));
         if sites.is_some() || allow.is_some() {
-            raw.sites = Some(SitesSection::parse(name, sites, allow).into());
+            let section = SitesSection::parse(name, sites, allow);
+            if let Some(cause) = lookalike(text).filter(|_| !section.faults.is_empty()) {
+                return RawSettings::unreadable(name, cause);
+            }
+            raw.sites = Some(section.into());
         }
         for (word, value) in mapping {
             let Some(spec) = specs().find(|spec| spec.name == word) else {

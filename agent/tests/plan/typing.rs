@@ -72,6 +72,7 @@ fn a_syntax_error_is_told_by_its_line_and_cause() {
     for (file, words) in [
         ("side: seed\nmss: 1300\nside: shoot", "line 3 has a duplicate of the key \"side\"; keep one"),
         ("sites:\n\teast: {}", "line 2 is indented with a tab"),
+        ("sites:\n  east:\n    networks:\u{a0}10.0.0.0/8", "line 3 holds a no-break space"),
         ("allow:\n  - {from: a, to: *}", "line 2 has a value that starts with a sign"),
         ("side: seed\ntunnel: \"tun0", "line 2 leaves a quote open"),
         ("side: seed\nshoot-nodes: [10.0.0.0/8", "line 2 has a bracket with no partner"),

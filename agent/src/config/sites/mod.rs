@@ -17,5 +17,5 @@ pub(super) struct SitesSection {
     /// What could be read. It has no hub, since that is a setting like any other.
     request: SitesRequest,
     /// What could not be read.
-    faults: Vec<SiteProblem>,
+    pub(super) faults: Vec<SiteProblem>,
 }
