@@ -33,7 +33,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     while let Some((&length, tail)) = rest.split_first() {
         let datagram;
         (datagram, rest) = tail.split_at(tail.len().min(usize::from(length) * 4));
-        now += Duration::from_secs(1);
+        // By then the next probe is due.
+        now += Duration::from_secs(2);
         if let Some(probe) = mutual::Probe::parse(datagram) {
             assert_eq!(mutual::Probe::parse(&probe.encode(datagram.len())), Some(probe));
         }
