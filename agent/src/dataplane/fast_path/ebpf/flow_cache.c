@@ -15,6 +15,8 @@
 // A direction is busy once it has this many packets in one period of 2^31 ns. Caching fewer costs more than it saves.
 #define BUSY_PACKETS 128
 #define PERIOD_SHIFT 31
+// A direction loses its tally if it is silent while others send this many packets.
+#define MAX_RIVALS 16
 // The top bits of a key's hash give its group in the filter, and fewer of them its tally.
 #define GROUP_BITS 15
 #define TALLY_BITS 12
@@ -44,7 +46,10 @@ struct headers {
 // Counts the packets of one direction that has no entry.
 struct tally {
     u32 fingerprint;
-    u16 period, packets;
+    u16 period;
+    u8 packets;
+    // The packets of other directions since its last.
+    u8 rivals;
 };
 
 // The kernel forwards a packet on the processor that received it, and before the next one.
@@ -146,8 +151,9 @@ INLINE int has_become_busy(struct processor *processor) {
     u16 period = processor->now >> PERIOD_SHIFT;
     u32 fingerprint = processor->hash;
     int is_done = tally->packets >= BUSY_PACKETS;
-    if (tally->period != period || (is_done && tally->fingerprint != fingerprint)) {
-        *tally = (struct tally){fingerprint, period, 1};
+    tally->rivals = tally->fingerprint == fingerprint ? 0 : tally->rivals + 1;
+    if (tally->period != period || tally->rivals >= (is_done ? 1 : MAX_RIVALS)) {
+        *tally = (struct tally){fingerprint, period, 1, 0};
         return 0;
     }
     return !is_done && tally->fingerprint == fingerprint && ++tally->packets == BUSY_PACKETS;
