@@ -24,7 +24,9 @@ pub mod forwarding;
 mod group;
 pub mod idle;
 mod measure;
+pub mod router;
 mod row;
+pub mod rules;
 pub mod vpn;
 pub mod workload;
 

@@ -1,21 +1,18 @@
 //! twinat's rules against those of gardener/vpn2 and of the last release: the cost of a packet, and the time to install
 //! them. With an argument it prints only some rows, and saves nothing.
 
-mod memory;
 mod proxy;
 mod release;
-mod router;
-mod rules;
 mod start;
 
 use twinat_bench::forwarding::Uplink;
+use twinat_bench::router::Router;
+use twinat_bench::rules::{Rules, Variant};
 use twinat_bench::workload::lab_networks;
 use twinat_bench::{Comparison, Group, Row, Target, Unit};
 use twinat_lab::{Iptables, Side};
 
 use proxy::Proxy;
-use router::Router;
-use rules::{Rules, Variant};
 
 /// Many short samples, so that noise on the machine affects all contenders alike.
 const ROUNDS: usize = 101;
@@ -34,8 +31,7 @@ fn main() -> anyhow::Result<()> {
         "release seed" => release::rows(Side::Seed, QUICK_ROUNDS),
         "release shoot" => release::rows(Side::Shoot, QUICK_ROUNDS),
         "shoot" => shoot_end(QUICK_ROUNDS),
-        "memory" => memory::rows(),
-        _ => anyhow::bail!("usage: kernel [release [seed|shoot] | shoot | memory]"),
+        _ => anyhow::bail!("usage: kernel [release [seed|shoot] | shoot]"),
     };
     rows.into_iter().for_each(|row| group.add_row(row));
     Ok(())
@@ -43,7 +39,7 @@ fn main() -> anyhow::Result<()> {
 
 fn all(mut group: Group) -> anyhow::Result<()> {
     let against_the_release = [Side::Seed, Side::Shoot].map(|side| release::rows(side, ROUNDS)).concat();
-    [against_the_release, shoot_end(ROUNDS), memory::rows()].concat().into_iter().for_each(|row| group.add_row(row));
+    [against_the_release, shoot_end(ROUNDS)].concat().into_iter().for_each(|row| group.add_row(row));
     group.add(seed_end("established, from the tunnel", 1.05, |proxy| proxy.established().from_tunnel));
     group.add(seed_end("established, into the tunnel", 1.05, |proxy| proxy.established().into_tunnel));
     group.add(seed_end("a new flow", 1.1, Proxy::new_flows));

@@ -18,7 +18,7 @@ use twinat_bench::thread_cpu_time;
 use twinat_bench::workload::random_address;
 use twinat_lab::{Mapping, Networks, Side, packet};
 
-use crate::rules::Rules;
+use twinat_bench::rules::Rules;
 
 const OWN_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 100, 23, 42));
 

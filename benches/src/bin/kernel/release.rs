@@ -8,8 +8,8 @@ use twinat_bench::{Figure, Row, Target, Unit};
 use twinat_lab::{Side, kernel_can_lock_tables};
 
 use crate::proxy::Proxy;
-use crate::router::Router;
-use crate::rules::{Rules, Variant};
+use twinat_bench::router::Router;
+use twinat_bench::rules::{Rules, Variant};
 
 const VARIANTS: [Variant; 3] = [Variant::SlowPath, Variant::Guard, Variant::Released];
 

@@ -6,21 +6,20 @@ use std::time::{Duration, Instant};
 
 use twinat_bench::forwarding::{DATA, FLOWS, Flow, Sender, Uplink};
 use twinat_bench::idle::drop_the_binary_from_the_page_cache;
+use twinat_bench::router::Router;
+use twinat_bench::rules::{Rules, Variant};
 use twinat_bench::workload::lab_networks;
-use twinat_bench::{Figure, Row, Target, Unit};
+use twinat_bench::{Figure, Group, Row, Target, Unit};
 use twinat_lab::{Agent, packet};
-
-use crate::router::Router;
-use crate::rules::{Rules, Variant};
 
 const MANY: usize = 100_000;
 /// What docs/fast-path.md tells an operator to allow for a full cache, for this many flows.
 const LIMIT_MIB: f64 = 16.0 + MANY as f64 / 2048.0;
 /// Often enough that no flow counts as unused.
-const REFRESH: Duration = Duration::from_secs(2);
+const REFRESH: Duration = Duration::from_secs(3);
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
-pub fn rows() -> Vec<Row> {
+fn main() -> anyhow::Result<()> {
     drop_the_binary_from_the_page_cache();
     let mut router = Router::new(Rules::Twinat(Variant::Default), &lab_networks(3), Uplink::Tun);
     let row = |work: &str, target, agent: &Agent| {
@@ -29,17 +28,23 @@ pub fn rows() -> Vec<Row> {
             .map(|(name, mib)| Figure::of(name, vec![mib]));
         Row::alone(format!("Memory with the fast path: {work}"), Unit::cost("MiB"), target, both, vec![resident, maps])
     };
-    let idle = row("no flows", Target::None, router.end.agent());
+    let mut group = Group::new("memory");
+    group.add_row(row("no flows", Target::None, router.end.agent()));
     cache_many(&mut router);
-    vec![idle, row("100,000 flows", Target::Limit(LIMIT_MIB), router.end.agent())]
+    group.add_row(row("100,000 flows", Target::Limit(LIMIT_MIB), router.end.agent()));
+    group.save()
 }
 
-/// Keeps each batch busy until both its directions are cached, and all earlier ones in use.
+/// Keeps each flow busy until both its directions are cached, and all earlier ones in use.
 fn cache_many(Router { end, flows }: &mut Router) {
     let exchange = |batch: &[Flow]| {
         for sender in [Sender::Client, Sender::Server] {
             end.send(sender, batch, |from, to| packet::udp(from, to, DATA));
         }
+    };
+    let assert_cached = |opened| {
+        let cached = end.agent().cached_flows() as usize;
+        assert!(cached + MANY / 100 >= opened, "only {cached} of {opened} flows are cached");
     };
     // Two flows to one server from one port would make the masquerade choose another.
     let mut taken = BTreeSet::new();
@@ -49,17 +54,17 @@ fn cache_many(Router { end, flows }: &mut Router) {
     let (start, mut refreshed) = (Instant::now(), Instant::now());
     // One direction at a time becomes busy, so that no two wait for the same tally.
     for (done, flow) in all.iter().enumerate() {
-        exchange(&[*flow; 130]);
+        // A flow is cached only once it was answered.
+        exchange(&[*flow]);
+        exchange(&[*flow; 146]);
         if refreshed.elapsed() > REFRESH {
             refreshed = Instant::now();
             all[..done].chunks(FLOWS).for_each(exchange);
+            assert_cached(done);
         }
         assert!(start.elapsed() < TIME_LIMIT, "only {done} flows were opened in time");
     }
-    while (end.agent().cached_flows() as usize) < MANY * 99 / 100 {
-        assert!(start.elapsed() < TIME_LIMIT, "only {} flows were cached", end.agent().cached_flows());
-        all.chunks(FLOWS).for_each(exchange);
-    }
+    assert_cached(MANY);
 }
 
 /// By the kernel's account of each map.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use twinat_bench::forwarding::start_agent;
+use crate::forwarding::start_agent;
 use twinat_lab::{Agent, AgentBuilder, Iptables, Netns, Networks, Settings, Side, Vpn2};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use crate::forwarding::{Costs, Endpoints, Flow, Forwarder, Uplink};
+use crate::workload::random_address;
 use fastrand::Rng;
-use twinat_bench::forwarding::{Costs, Endpoints, Flow, Forwarder, Uplink};
-use twinat_bench::workload::random_address;
 use twinat_lab::{Mapping, Networks, Side};
 
 use crate::rules::Rules;
