@@ -272,7 +272,7 @@ fn the_manuals_steps_for_the_openvpn_server_work_as_written() {
 
     let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
     lab.start_custom_tunnel(
-        &read("server.conf").replace("dir clients", "dir ."),
+        &read("server.conf").replace(&format!("dir {}/clients", folder.path().display()), "dir ."),
         "dev tun0\npull",
         &read("clients/shoot"),
     );

@@ -1,5 +1,7 @@
 //! The fast path at the gateways of sites that all use the same addresses.
 
+use std::time::Duration;
+
 use twinat_lab::sites::{Site, SitesLab, Vpn};
 use twinat_lab::*;
 
@@ -59,8 +61,13 @@ fn a_withdrawn_permission_cuts_a_cached_flow_and_spares_the_others() {
     let lab = lab();
     let agents = lab.start_agents();
     let (noc, hub) = (&lab["noc"], &agents["noc"]);
-    let [kept, cut] =
-        ["acme", "dune"].map(|site| Pulse::saturating(noc.host(50).client().connect(lab[site].alias(20)).unwrap()));
+    let [kept, cut] = ["acme", "dune"].map(|site| {
+        let connection = noc.host(50).client().connect(lab[site].alias(20)).unwrap();
+        // A client that only waits for its echo would send no packet, and so get no reset.
+        let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(1));
+        socket2::SockRef::from(&connection.stream).set_tcp_keepalive(&keepalive).unwrap();
+        Pulse::saturating(connection)
+    });
     wait_until("both flows to be cached", || hub.cached_flows() == 2);
     hub.wait_for_cached_packets();
 

@@ -110,7 +110,9 @@ impl Call<'_> {
         let target = self.to.alias(self.server);
         for method in ["", "--icmp"] {
             let line = format!("traceroute -n -q 1 -N 1 -m 4 -w 5,0,0 {method} {target}");
-            let text = self.from.host(self.caller).run(&line);
+            // traceroute sends each probe once, and shows a lost one as a star.
+            let attempts = std::iter::repeat_with(|| self.from.host(self.caller).run(&line));
+            let (_, text) = (1..).zip(attempts).find(|(attempt, text)| *attempt == 2 || !text.contains('*')).unwrap();
             let hops: Option<Vec<IpAddr>> =
                 text.lines().skip(1).map(|hop| hop.split_whitespace().nth(1)?.parse().ok()).collect();
             let hops = hops.filter(|_| !text.contains('!')).unwrap_or_else(|| panic!("{self}, `{line}`:\n{text}"));
