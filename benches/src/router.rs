@@ -34,21 +34,21 @@ impl Router {
     }
 
     pub fn new_flows(&mut self) -> f64 {
-        self.end.new_flows(|| self.flows.next())
+        self.end.new_flows(|| self.flows.next_flow())
     }
 
     pub fn short_connections(&mut self) -> f64 {
-        self.end.short_connections(|| self.flows.next())
+        self.end.short_connections(|| self.flows.next_flow())
     }
 
     pub fn established(&mut self) -> Costs {
-        self.end.established(|| self.flows.next())
+        self.end.established(|| self.flows.next_flow())
     }
 }
 
 impl RandomFlows {
     /// From a random seed pod to a random host in a random range.
-    pub fn next(&mut self) -> Flow {
+    pub fn next_flow(&mut self) -> Flow {
         // The ports from 1024 to 65535 in turn.
         self.last_port = self.last_port.checked_add(1).unwrap_or(0).max(1024);
         let client = SocketAddr::from((random_address(&mut self.rng, self.seed.alias), self.last_port));
@@ -56,7 +56,7 @@ impl RandomFlows {
         let alias = random_address(&mut self.rng, mapping.alias);
         let real = mapping.real.network() | (alias & mapping.real.hostmask());
         if real == OWN_ADDRESS {
-            return self.next();
+            return self.next_flow();
         }
         let tunnel = Endpoints { client, server: (alias, 443).into() };
         let translated = Endpoints { client: (OWN_ADDRESS, self.last_port).into(), server: (real, 443).into() };

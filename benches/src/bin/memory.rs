@@ -48,8 +48,8 @@ fn cache_many(Router { end, flows }: &mut Router) {
     };
     // Two flows to one server from one port would make the masquerade choose another.
     let mut taken = BTreeSet::new();
-    let distinct =
-        std::iter::repeat_with(|| flows.next()).filter(|flow| taken.insert((flow.uplink.client, flow.uplink.server)));
+    let distinct = std::iter::repeat_with(|| flows.next_flow())
+        .filter(|flow| taken.insert((flow.uplink.client, flow.uplink.server)));
     let all: Vec<_> = distinct.take(MANY).collect();
     let (start, mut refreshed) = (Instant::now(), Instant::now());
     // One direction at a time becomes busy, so that no two wait for the same tally.
