@@ -11,13 +11,12 @@ fn a_reload_that_removes_the_range_cuts_the_very_next_packet() {
     let mut rig = Rig::usual();
     rig.cache(FLOW);
     let (agent, tun) = (&rig.agent, &rig.tun);
-    let reloads = agent.metrics().count("config_reloads_total", &[]);
     std::fs::write(agent.config_path(), agent.settings().unset("shoot-nodes").yaml()).unwrap();
     agent.signal(Signal::SIGHUP);
-    // These keep the lease running.
-    wait_until("the reload", || {
+    // These keep the lease running. The slow path too carries the flow until the sweep has deleted its entry.
+    wait_until("the sweep", || {
         tun.send(&FLOW.question());
-        agent.metrics().count("config_reloads_total", &[]) > reloads
+        agent.metrics().count("conntrack_deleted_total", &[]) > 0
     });
     rig.send_from_tunnel(&[]);
     assert_eq!(rig.exchange(FLOW, 10), (0, 0));

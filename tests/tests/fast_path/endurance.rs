@@ -122,6 +122,10 @@ fn the_next_agent_restores_the_timeout_of_what_a_killed_one_had_cached() {
     agent.stop(Signal::SIGKILL);
     // Whatever is still on its way has passed once the tunnel has carried this.
     quiet.assert_alive();
+    let is_acknowledged = |line: &str| line.split_whitespace().nth(1) == Some("0");
+    wait_until("the delayed acknowledgements", || {
+        lab.shoot_hosts().run("ss -Htn state established").lines().all(is_acknowledged)
+    });
     set_timeout("432000");
     assert!(seconds_left(shoot, &busy) <= 300);
     agent.restart(Signal::SIGKILL);
