@@ -120,7 +120,9 @@ fn aliases_that_vpn2_maps_differently_are_refused_until_an_agent_is_heard() {
 
         let other = there.agent().set("shoot-nodes", SWAPPED).start();
         wait_until("both refusals to end", || refused(&agent).is_empty() && refused(&other).is_empty());
-        proxy.assert_reaches_shoot("10.250.8.1");
+        // On a slow machine an agent may fall silent while it changes its rules, which brings the refusal back for a moment.
+        let greeting = wait_for("a connection", || proxy.ask("10.250.8.1").ok());
+        assert_eq!((&*greeting.host, greeting.local), ("shoot", ip("10.250.8.1")));
         drop(other);
         there.twinat(["cleanup"]).success();
         assert_refused(&agent);
